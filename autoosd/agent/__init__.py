@@ -1,0 +1,1 @@
+"""Advisors, which propose changes, and the step that checks their advice."""

@@ -1,0 +1,1 @@
+"""From a config to an installed kernel, natively or on a builder."""

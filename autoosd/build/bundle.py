@@ -1,0 +1,48 @@
+"""A bundle is one built kernel as a tar file: its release, config, image and modules."""
+
+import io
+import re
+import shutil
+import tarfile
+from pathlib import Path
+
+from autoosd.errors import KernelError
+from autoosd.host import files
+
+FLAVOUR = "autoosd"  # in the release of every kernel that autoosd builds, and may therefore delete
+SIZE_LIMIT = 4 << 30
+_NAME = re.compile(r"release|config|image|modules(/\w[\w.,+-]*)+", re.ASCII)
+
+
+def pack(path: Path, release: str, config: Path, image: Path, modules: Path) -> None:
+    with files.replacing(path) as scratch, tarfile.open(scratch, "w") as tar:
+        member = tarfile.TarInfo("release")
+        member.size = len(release)
+        tar.addfile(member, io.BytesIO(release.encode()))
+        tar.add(config, "config")
+        tar.add(image, "image")
+        for file in sorted(modules.rglob("*")):
+            if file.is_file() and not file.is_symlink():
+                tar.add(file, f"modules/{file.relative_to(modules)}")
+
+
+def unpack(path: Path, folder: Path) -> str:
+    """Write out plain files with known names, and nothing else. Returns the kernel's release."""
+    try:
+        with tarfile.open(path, "r:") as tar:
+            for member in tar:
+                plain = member.type == tarfile.REGTYPE and not member.issparse()
+                content = tar.extractfile(member) if plain else None
+                if not content or not _NAME.fullmatch(member.name):
+                    raise tarfile.TarError(f"it holds {member.name!r}")
+                target = folder / member.name
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+        release = files.read_attribute(folder / "release") or ""
+        whole = (folder / "image").exists() and (folder / "config").exists()
+        if not whole or not re.fullmatch(r"\d[\w.+-]{0,63}", release, re.ASCII):
+            raise tarfile.TarError("it lacks a release, a config or an image")
+    except tarfile.TarError as error:
+        raise KernelError(f"the built kernel is damaged: {error}", f"delete {path}") from None
+    return release

@@ -1,0 +1,102 @@
+"""Running the kernel's own build system, always out of tree."""
+
+import os
+import re
+import sys
+from functools import cached_property
+from pathlib import Path
+
+from autoosd.build.builder import Progress
+from autoosd.build.source import Source
+from autoosd.errors import KernelError
+from autoosd.host import process
+from autoosd.host.arch import Arch, this_arch
+from autoosd.host.data import PACKAGE_DIR
+from autoosd.kconfig.tree import Menu
+
+TOOLS = ("make", "gcc", "ld", "flex", "bison", "bc", "perl", "ccache")
+TOOLS_HINT = "install make, gcc, flex, bison, bc, perl, ccache, libelf-dev and libssl-dev"
+_ERROR_LINE = re.compile(r"\berror\b|undefined reference|not found|\*\*\*", re.IGNORECASE)
+
+
+class Kbuild:
+    def __init__(self, source: Source, arch: Arch, cache_dir: Path) -> None:
+        self._source = source
+        self._arch = arch
+        self._cache_dir = cache_dir
+        cross = f"{arch.triplet}-linux-gnu-"
+        # Any gcc can resolve another architecture's config, though it misjudges a few symbols.
+        self._prefix = cross if arch != this_arch() and process.which(f"{cross}gcc") else ""
+
+    @cached_property
+    def compiler(self) -> str:
+        return process.run([f"{self._prefix}gcc", "--version"]).partition("\n")[0]
+
+    def _environment(self) -> dict[str, str]:
+        # Built from nothing: Kbuild obeys dozens of variables, and must see no secret.
+        return {
+            "PATH": os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin",
+            "LC_ALL": "C",
+            "ARCH": self._arch.kbuild,
+            "CROSS_COMPILE": self._prefix,
+            "CCACHE_DIR": str(self._cache_dir / "ccache"),
+            "CCACHE_BASEDIR": str(self._cache_dir),
+            "KBUILD_BUILD_TIMESTAMP": "@0",
+            "KBUILD_BUILD_USER": "autoosd",
+            "KBUILD_BUILD_HOST": "autoosd",
+        }
+
+    def _make(self, objects: Path, *arguments: str) -> list[str]:
+        compiler = f"{'ccache ' if process.which('ccache') else ''}{self._prefix}gcc"
+        return ["make", "-C", str(self._source.tree), f"O={objects}", f"CC={compiler}", *arguments]
+
+    def configure(self, objects: Path, *arguments: str) -> None:
+        argv = self._make(objects, "-s", *arguments)
+        process.run(argv, env=self._environment(), timeout=3600, hint=TOOLS_HINT)
+
+    def compile(self, objects: Path, arguments: list[str], log: Path, progress: Progress) -> None:
+        argv = ["nice", "-n", "19", *self._make(objects, *arguments)]
+        compiled, first_error = 0, ""
+        with log.open("ab", 0) as file, process.started(argv, env=self._environment()) as make:
+            for raw in make.stdout or ():
+                file.write(raw)
+                line = raw.decode(errors="replace")
+                if line.startswith("  CC "):
+                    compiled += 1
+                    progress(compiled)
+                elif not re.match(r"  [A-Z]", line):
+                    process.check_disk_full(line, "the kernel build")
+                    if not first_error and _ERROR_LINE.search(line):
+                        first_error = line
+            if make.wait():
+                cause = first_error or f"make ended with status {make.returncode}"
+                raise KernelError(f"the build failed: {cause}", f"see {log}")
+
+    def parse_tree(self, config_file: Path) -> Menu:
+        # Kconfig files probe the toolchain through these. Where one is missing, kconfiglib
+        # silently drops the symbols that depend on it.
+        tools = {name.upper(): self._prefix + name for name in ("ld", "ar", "nm", "objcopy")}
+        environment = self._environment() | tools
+        environment |= {
+            "srctree": str(self._source.tree),
+            "SRCARCH": self._arch.kbuild,
+            "SUBARCH": self._arch.kbuild,
+            "KERNELVERSION": self._source.version,
+            "CC": f"{self._prefix}gcc",
+            "CC_VERSION_TEXT": self.compiler,
+            "HOSTCC": "gcc",
+            "PAHOLE": "pahole",
+            "RUSTC": "rustc",
+            "BINDGEN": "bindgen",
+            "PYTHON3": "python3",
+            "PYTHONPATH": str(PACKAGE_DIR.parent),
+        }
+        # The probes leave scratch files in the working directory.
+        in_folder: list[str | Path] = ["env", "-C", config_file.parent]
+        output = process.run(
+            [*in_folder, sys.executable, "-m", "autoosd.kconfig.parser", config_file],
+            env=environment,
+            timeout=3600,
+            hint="this source's Kconfig files could not be read",
+        )
+        return Menu.load_json(output)

@@ -1,0 +1,100 @@
+"""Kernels that are ready to be jumped into. Nothing here writes to /boot."""
+
+import os
+import re
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+
+from autoosd.build import bundle
+from autoosd.errors import AutoosdError, KernelError
+from autoosd.host import files, process
+from autoosd.host import kernel as running
+from autoosd.kconfig import config as configs
+from autoosd.kconfig.config import Config
+from autoosd.kexec.image import Kernel
+
+_OURS = re.compile(rf".+-{bundle.FLAVOUR}-[0-9a-f]{{12}}")
+# Debian 12's mkinitramfs insists on /boot/config-RELEASE, so it is shown a /boot of its own.
+_MKINITRAMFS = 'mount -t tmpfs none /boot && cp "$1" "/boot/config-$2" && mkinitramfs -o "$3" "$2"'
+
+
+def initramfs_tool() -> str | None:
+    return next((tool for tool in ("mkinitramfs", "dracut") if process.which(tool)), None)
+
+
+class Kernels:
+    def __init__(self, cache_dir: Path, modules_dir: Path = running.MODULES_DIR) -> None:
+        self._dir = cache_dir / "kernels"
+        self._modules_dir = modules_dir
+
+    def _folder(self, config: Config) -> Path:
+        return self._dir / configs.digest(config)[:16]
+
+    def find(self, config: Config) -> Kernel | None:
+        record = files.read_attribute(self._folder(config) / "kernel.json")
+        return Kernel.load_json(record) if record else None
+
+    def install(
+        self, archive: Path, config: Config, needed: Collection[str], with_initrd: bool
+    ) -> Kernel:
+        """Check a bundle against what was asked for, and make it bootable."""
+        folder = self._folder(config)
+        files.remove_tree(folder)
+        for place in (self._dir, self._modules_dir):
+            files.require_space(place, 256 + 2 * (archive.stat().st_size >> 20))
+        release = bundle.unpack(archive, folder)
+        if not _OURS.fullmatch(release):
+            raise KernelError(f"the built kernel calls itself {release}", "check the builder")
+        if wrong := configs.difference(config, configs.read(folder / "config")):
+            raise KernelError(
+                f"the kernel was built from another config ({wrong[0].setting})",
+                "did the source or the compiler change? If so, start a new campaign",
+            )
+        if missing := sorted(set(needed) - _module_names(folder / "modules")):
+            raise KernelError(
+                f"the built kernel lacks modules that are in use: {' '.join(missing)}",
+                "modules from outside the kernel's source cannot be rebuilt",
+            )
+        if (folder / "modules").exists():
+            files.remove_tree(self._modules_dir / release)
+            shutil.move(folder / "modules", self._modules_dir / release)
+            process.run(["depmod", "-b", self._modules_dir.parent.parent, release])
+        initrd = str(_make_initramfs(folder, release)) if with_initrd else None
+        kernel = Kernel(release=release, image=str(folder / "image"), initrd=initrd)
+        os.sync()
+        files.write_text(folder / "kernel.json", kernel.dump_json())
+        return kernel
+
+    def remove_all_but(self, keep: Collection[Kernel]) -> None:
+        releases = {running.release(), *(kernel.release for kernel in keep)}
+        for folder in self._dir.glob("*"):
+            if files.read_attribute(folder / "release") not in releases:
+                files.remove_tree(folder)
+        for folder in self._modules_dir.glob("*"):
+            if _OURS.fullmatch(folder.name) and folder.name not in releases:
+                files.remove_tree(folder)
+
+
+def _module_names(modules: Path) -> set[str]:
+    built_in = (files.read_attribute(modules / "modules.builtin") or "").split()
+    paths = [*modules.rglob("*.ko*"), *map(Path, built_in)]
+    return {path.name.partition(".")[0].replace("-", "_") for path in paths}
+
+
+def _make_initramfs(folder: Path, release: str) -> Path:
+    initrd = folder / "initrd"
+    tool = initramfs_tool()
+    if not tool:
+        raise AutoosdError(
+            "nothing here can make an initramfs", "install initramfs-tools or dracut"
+        )
+    argv: process.Argv = ["dracut", "--force", initrd, release]
+    if tool == "mkinitramfs":
+        shell = ["unshare", "--mount", "sh", "-c", _MKINITRAMFS, "sh"]
+        argv = [*shell, folder / "config", release, initrd]
+    try:
+        process.run(argv, timeout=3600)
+    except process.ProgramError as error:
+        raise KernelError(f"no initramfs was made: {error.cause}", f"check {tool}") from None
+    return initrd

@@ -1,0 +1,153 @@
+"""Builds on this machine. Every result is cached, so no config is resolved or built twice."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from autoosd import __version__
+from autoosd.build import bundle
+from autoosd.build.builder import Progress, Toolchain
+from autoosd.build.kbuild import Kbuild
+from autoosd.build.sanitize import sanitize
+from autoosd.build.source import Source
+from autoosd.errors import InputError
+from autoosd.host import files
+from autoosd.host.arch import Arch
+from autoosd.kconfig import config as configs
+from autoosd.kconfig.config import Config
+from autoosd.kconfig.tree import Menu
+
+BUILD_SPACE_MIB = 2048
+_CACHED_BUILDS = 32
+
+
+class NativeBuilder:
+    def __init__(
+        self,
+        source: Path,
+        arch: Arch,
+        cache_dir: Path,
+        jobs: int | None = None,
+        flavour: str = bundle.FLAVOUR,
+    ) -> None:
+        self._cache_dir = cache_dir.resolve()
+        self._source = Source(source, self._cache_dir)
+        for path in (self._cache_dir, *filter(Path.is_dir, [self._source.origin])):
+            if not re.fullmatch(r"[\w./+@~-]+", str(path)):
+                raise InputError(
+                    f"Kbuild cannot work in {path}", "use a path with no spaces or punctuation"
+                )
+        self._arch = arch
+        self._kbuild = Kbuild(self._source, arch, self._cache_dir)
+        self._jobs = jobs or len(os.sched_getaffinity(0))
+        self._flavour = flavour
+
+    def toolchain(self) -> Toolchain:
+        return Toolchain(
+            version=self._source.version, arch=self._arch.kbuild, compiler=self._kbuild.compiler
+        )
+
+    def key(self, config: Config, *more: str) -> str:
+        """Names a result by all that it depends on."""
+        facts = (__version__, self._source.identity, self._kbuild.compiler, self._arch.kbuild)
+        text = "\n".join([*facts, self._flavour, configs.digest(config), *more])
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def resolve(self, config: Config) -> Config:
+        def olddefconfig(folder: Path) -> str:
+            self._kbuild.configure(folder, "olddefconfig")
+            return (folder / ".config").read_text()
+
+        return configs.parse(self._answer(config, "resolve", olddefconfig), "the resolved config")
+
+    def complete(self, fragment: Config) -> Config:
+        """The smallest config that has `fragment`: every other question is answered no."""
+
+        def allnoconfig(folder: Path) -> str:
+            (folder / ".config").replace(folder / "fragment")
+            self._kbuild.configure(folder, f"KCONFIG_ALLCONFIG={folder}/fragment", "allnoconfig")
+            return (folder / ".config").read_text()
+
+        return configs.parse(self._answer(fragment, "complete", allnoconfig), "the whole config")
+
+    def cut(self, config: Config, modules: Collection[str]) -> Config:
+        lsmod = "Module\n" + "".join(f"{name} 0 0\n" for name in sorted(modules))
+
+        def localmodconfig(folder: Path) -> str:
+            (folder / "lsmod").write_text(lsmod)
+            self._kbuild.configure(folder, f"LSMOD={folder}/lsmod", "localmodconfig")
+            return (folder / ".config").read_text()
+
+        # Debug information doubles a build's time and takes ten times the disk.
+        plain = {name: v for name, v in sanitize(config).items() if "_DEBUG_INFO" not in name}
+        plain |= {"CONFIG_DEBUG_INFO_NONE": "y", "CONFIG_LOCALVERSION_AUTO": "n"}
+        text = self._answer(self.resolve(plain), lsmod, localmodconfig)
+        return self.resolve(configs.parse(text, "the cut config"))
+
+    def tree(self, config: Config) -> Menu:
+        def parse(folder: Path) -> str:
+            return self._kbuild.parse_tree(folder / ".config").dump_json()
+
+        return Menu.load_json(self._answer(config, "tree", parse))
+
+    def _answer(self, config: Config, question: str, work: Callable[[Path], str]) -> str:
+        answer = self._cache_dir / "answers" / self.key(config, question)
+        # A folder of its own, so that questions need not wait for a build.
+        folder = self._cache_dir / "configure"
+        with files.locked(self._cache_dir / "configure.lock"):
+            if not answer.exists():
+                files.write_text(folder / ".config", configs.render(config))
+                files.write_text(answer, work(folder))
+        return answer.read_text()
+
+    def submit(self, config: Config) -> None:
+        """A build here would disturb the measurements, so it waits until it is needed."""
+
+    def bundle_path(self, key: str) -> Path:
+        return self._cache_dir / "builds" / f"{key}.tar"
+
+    def build(self, config: Config, progress: Progress) -> Path:
+        key = self.key(config)
+        path = self.bundle_path(key)
+        with files.locked(self._cache_dir / "build.lock"):
+            if not path.exists():
+                self._forget_old_builds(path.parent)
+                files.require_space(self._cache_dir, BUILD_SPACE_MIB)
+                self._compile(config, key, progress)
+            path.touch()
+        return path
+
+    def _compile(self, config: Config, key: str, progress: Progress) -> None:
+        # One fixed folder: a path that changes would defeat both make and ccache.
+        objects, staging = self._cache_dir / "objects", self._cache_dir / "staging"
+        log = self.bundle_path(key).with_suffix(".log")
+        files.write_text(log, "")
+        resolved = self.resolve(sanitize(config))
+        files.write_text(objects / ".config", configs.render(resolved))
+        files.remove_tree(staging)
+        common = [f"-j{self._jobs}", f"LOCALVERSION=-{self._flavour}-{key[:12]}"]
+        modular = resolved.get("CONFIG_MODULES") == "y"
+        self._kbuild.configure(objects, "olddefconfig")
+        targets = [self._arch.image, *(["modules"] if modular else [])]
+        self._kbuild.compile(objects, [*common, *targets], log, progress)
+        if modular:
+            install = [f"INSTALL_MOD_PATH={staging}", "INSTALL_MOD_STRIP=1", "DEPMOD=true"]
+            self._kbuild.compile(objects, [*common, *install, "modules_install"], log, progress)
+        release = (objects / "include/config/kernel.release").read_text().strip()
+        bundle.pack(
+            self.bundle_path(key),
+            release=release,
+            config=objects / ".config",
+            image=objects / "arch" / self._arch.kbuild / "boot" / self._arch.image,
+            modules=staging / "lib/modules" / release,
+        )
+        files.remove_tree(staging)
+
+    @staticmethod
+    def _forget_old_builds(folder: Path) -> None:
+        bundles = sorted(folder.glob("*.tar"), key=lambda path: path.stat().st_mtime)
+        for path in bundles[:-_CACHED_BUILDS]:
+            path.unlink()
+            path.with_suffix(".log").unlink(missing_ok=True)

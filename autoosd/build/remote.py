@@ -1,0 +1,142 @@
+"""A board's side of `autoosctl builder serve`."""
+
+import hashlib
+import ssl
+import time
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import TypeVar
+
+import httpx
+
+from autoosd.build import bundle, wire
+from autoosd.build.builder import Progress, Toolchain
+from autoosd.errors import AutoosdError, InputError, KernelError
+from autoosd.host import files
+from autoosd.kconfig import config as configs
+from autoosd.kconfig.config import Config
+from autoosd.kconfig.tree import Menu
+from autoosd.schema import M, SchemaError
+from autoosd.settings import BuilderSettings
+
+T = TypeVar("T")
+_POLL_SECONDS = 5.0
+_RETRY_SECONDS = (1.0, 4.0, 10.0)
+
+
+class _NotFound(AutoosdError):
+    pass
+
+
+class RemoteBuilder:
+    def __init__(
+        self,
+        settings: BuilderSettings,
+        cache_dir: Path,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        token = files.read_secret(settings.token_file, wire.CREDENTIAL, wire.TOKEN_VARIABLE)
+        if not token:
+            raise InputError("there is no token for the builder", "set builder.token_file")
+        self._url = settings.url
+        self._download = cache_dir / "download.tar"
+        self._sleep = sleep
+        self._http = httpx.Client(
+            base_url=settings.url,
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=httpx.Timeout(900, connect=15),
+            verify=_trust(settings),
+        )
+
+    def toolchain(self) -> Toolchain:
+        return self._ask(Toolchain, "toolchain")
+
+    def resolve(self, config: Config) -> Config:
+        return configs.parse(self._ask(wire.Answer, "resolve", config).config, self._url)
+
+    def cut(self, config: Config, modules: Collection[str]) -> Config:
+        return configs.parse(self._ask(wire.Answer, "cut", config, modules).config, self._url)
+
+    def tree(self, config: Config) -> Menu:
+        return self._ask(Menu, "tree", config)
+
+    def submit(self, config: Config) -> None:
+        self._ask(wire.Job, "builds", config)
+
+    def build(self, config: Config, progress: Progress) -> Path:
+        job = self._ask(wire.Job, "builds", config)
+        while job.state in ("queued", "building"):
+            progress(job.objects)
+            self._sleep(_POLL_SECONDS)
+            try:
+                job = self._ask(wire.Job, f"builds/{job.key}")
+            except _NotFound:  # a builder that restarts forgets its queue
+                job = self._ask(wire.Job, "builds", config)
+        if job.state != "built":
+            kind = KernelError if job.state == "failed" else AutoosdError
+            raise kind(job.cause, f"on the builder, {job.hint}")
+        self._retrying(lambda: self._fetch(job.key))
+        return self._download
+
+    def _ask(
+        self,
+        answer: type[M],
+        route: str,
+        config: Config | None = None,
+        modules: Collection[str] = (),
+    ) -> M:
+        method, body = "GET", None
+        if config is not None:
+            question = wire.Question(config=configs.render(config), modules=sorted(modules))
+            method, body = "POST", question.dump_json()
+        response = self._retrying(lambda: self._http.request(method, f"/v1/{route}", content=body))
+        self._check(response)
+        try:
+            return answer.load_json(response.content)
+        except SchemaError as error:
+            raise AutoosdError(f"{self._url} is no builder: {error}", "check builder.url") from None
+
+    def _fetch(self, key: str) -> None:
+        with (
+            self._http.stream("GET", f"/v1/builds/{key}/bundle") as response,
+            files.replacing(self._download) as scratch,
+            scratch.open("wb") as file,
+        ):
+            self._check(response)
+            digest = hashlib.sha256()
+            for block in response.iter_bytes():
+                digest.update(block)
+                if file.write(block) and file.tell() > bundle.SIZE_LIMIT:
+                    raise KernelError("the built kernel is larger than 4 GiB", "check the builder")
+            if digest.hexdigest() != response.headers.get(wire.DIGEST_HEADER):
+                raise httpx.ReadError("the kernel was damaged on its way")
+
+    def _check(self, response: httpx.Response) -> None:
+        if response.status_code == 200:
+            return
+        try:
+            problem = wire.Problem.load_json(response.read())
+        except SchemaError:
+            problem = wire.Problem(cause=f"HTTP {response.status_code}", hint="check builder.url")
+        kind = _NotFound if response.status_code == 404 else AutoosdError
+        raise kind(f"the builder at {self._url} says: {problem.cause}", problem.hint)
+
+    def _retrying(self, request: Callable[[], T]) -> T:
+        pauses = iter(_RETRY_SECONDS)
+        while True:
+            try:
+                return request()
+            except httpx.RequestError as error:
+                if (pause := next(pauses, None)) is None:
+                    raise AutoosdError(
+                        f"cannot reach the builder at {self._url}: {error}",
+                        "start `autoosctl builder serve` there, or correct builder.url",
+                    ) from None
+                self._sleep(pause)
+
+
+def _trust(settings: BuilderSettings) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=settings.ca_file)
+    except OSError as error:
+        raise InputError(f"builder.ca_file cannot be used: {error}", "name a PEM file") from None

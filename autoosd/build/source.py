@@ -1,0 +1,77 @@
+"""A kernel source: a tree, which is only ever read, or a tarball, which is unpacked once."""
+
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+
+from autoosd.errors import InputError
+from autoosd.host import files, process
+
+_HINT = "name a kernel source tree or tarball; Debian's is in the package linux-source"
+
+
+def distribution_source(release: str) -> Path | None:
+    series = ".".join(release.split(".")[:2])
+    return next(iter(sorted(Path("/usr/src").glob(f"linux-source-{series}*.tar.*"))), None)
+
+
+class Source:
+    def __init__(self, origin: Path, cache_dir: Path) -> None:
+        self.origin = origin.resolve()
+        self._cache_dir = cache_dir
+        if not self.origin.exists():
+            raise InputError(f"the kernel source {origin} does not exist", _HINT)
+        if self.origin.is_dir():
+            self._check_tree(self.origin)
+
+    @cached_property
+    def tree(self) -> Path:
+        if self.origin.is_dir():
+            return self.origin
+        tree, stamp = self._cache_dir / "source", self._cache_dir / "source.stamp"
+        with files.locked(self._cache_dir / "source.lock"):
+            if files.read_attribute(stamp) != self.identity:
+                stamp.unlink(missing_ok=True)
+                self._unpack(tree)
+                files.write_text(stamp, self.identity)
+        return tree
+
+    @cached_property
+    def identity(self) -> str:
+        """Changes when the source does, so that a patched tree gets no stale build."""
+        if not self.origin.is_dir():
+            status = self.origin.stat()
+            return f"{status.st_size}-{int(status.st_mtime)}"
+        count = newest = 0
+        for folder, subfolders, names in os.walk(self.origin):
+            subfolders[:] = [name for name in subfolders if name != ".git"]
+            count += len(names)
+            newest = max([newest, *(int(os.lstat(f"{folder}/{n}").st_mtime) for n in names)])
+        return f"{self.origin}-{count}-{newest}"
+
+    @cached_property
+    def version(self) -> str:
+        return self._check_tree(self.tree)
+
+    def _unpack(self, tree: Path) -> None:
+        files.remove_tree(tree)
+        # A tarball's files keep their old dates, so make would trust stale objects.
+        files.remove_tree(self._cache_dir / "objects")
+        files.require_space(tree, 2048)
+        tree.mkdir(parents=True)
+        try:
+            process.run(
+                ["tar", "-xf", self.origin, "-C", tree, "--strip-components=1", "--no-same-owner"],
+                timeout=7200,
+            )
+        except process.ProgramError:
+            raise InputError(f"{self.origin} is not a whole tarball", _HINT) from None
+        self._check_tree(tree)
+
+    def _check_tree(self, tree: Path) -> str:
+        makefile = files.read_attribute(tree / "Makefile") or ""
+        numbers = re.findall(r"^(?:VERSION|PATCHLEVEL|SUBLEVEL) = (\d+)", makefile, re.MULTILINE)
+        if len(numbers) != 3 or not (tree / "Kconfig").is_file():
+            raise InputError(f"{self.origin} is not a kernel source", _HINT)
+        return ".".join(numbers)

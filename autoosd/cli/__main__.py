@@ -1,0 +1,5 @@
+import sys
+
+from autoosd.cli.main import main
+
+sys.exit(main())

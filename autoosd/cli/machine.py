@@ -1,0 +1,61 @@
+"""Commands about this machine: doctor, install, bench and compare."""
+
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from autoosd.bench import quick, results, verdict
+from autoosd.cli.output import Reply, table
+from autoosd.doctor import Doctor, tunable_kinds
+from autoosd.host.files import nearest_existing
+from autoosd.install import install_units
+from autoosd.settings import Settings, load_settings
+
+_KIND_NAMES = {"cmdline": "boot parameters", "kconfig": "Kconfig symbols"}
+
+
+def settings_for_user(arguments: Namespace) -> Settings:
+    """The settings, with a cache in the user's home if the machine's is not theirs to write."""
+    settings = load_settings(arguments.settings)
+    if not os.access(nearest_existing(settings.build.cache_dir), os.W_OK):
+        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        settings.build.cache_dir = Path(home, "autoosd")
+    return settings
+
+
+def doctor(arguments: Namespace) -> Reply:
+    checks = Doctor(settings_for_user(arguments)).examine()
+    kinds = tunable_kinds(checks)
+    rows = []
+    for check in checks:
+        rows.append(["ok" if check.ok else "NO", check.name, check.detail])
+        if not check.ok:
+            rows.append(["", "", f"remedy: {check.remedy}"])
+    tunable = " and ".join(_KIND_NAMES[kind] for kind in kinds) or "nothing"
+    return Reply(
+        {"ready": bool(kinds), "kinds": kinds, "checks": [check.dump() for check in checks]},
+        f"{table(rows)}\n\nThis machine can tune {tunable}.",
+        ok=bool(kinds),
+    )
+
+
+def install(arguments: Namespace) -> Reply:
+    units = [str(path) for path in install_units(Path("/"), sys.executable)]
+    return Reply({"units": units}, "\n".join([*units, "Next: autoosctl doctor"]))
+
+
+def bench(arguments: Namespace) -> Reply:
+    settings = settings_for_user(arguments)
+    sample = quick.measure(quick.compile_once(settings.build.cache_dir), settings.bench)
+    rates = {**sample.metrics, "control": sample.control or 0, "score": sample.score}
+    rows = [["TEST", "PER SECOND"], *([name, f"{rate:.0f}"] for name, rate in rates.items())]
+    return Reply(sample.dump(), table(rows))
+
+
+def compare(arguments: Namespace) -> Reply:
+    margin = load_settings(arguments.settings).bench.margin_percent
+    old, new = results.read(arguments.a), results.read(arguments.b)
+    comparison = verdict.compare(old, new, margin)
+    text = f"{comparison}: B over A with its 95% interval, from {len(old)} and {len(new)} boots"
+    return Reply(comparison.dump(), f"{text}\n{comparison.note}".strip())

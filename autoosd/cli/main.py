@@ -1,0 +1,142 @@
+"""Arguments, errors and exit status. The commands themselves are imported only when run."""
+
+import argparse
+import importlib
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from autoosd import __version__
+from autoosd.errors import EXPECTED, AutoosdError, InputError, explain
+from autoosd.settings import CACHE_DIR, STATE_DIR
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message, f"see `{self.prog} --help`")
+
+
+def _add_shared_options(parser: argparse.ArgumentParser) -> None:
+    # They may stand before or after the command, so none may bring a default of its own.
+    shared: dict[str, Any] = {"default": argparse.SUPPRESS}
+    parser.add_argument("--json", action="store_true", help="print one JSON document", **shared)
+    parser.add_argument("--settings", type=Path, metavar="FILE", help="read only this", **shared)
+    parser.add_argument(
+        "--state-dir", type=Path, metavar="DIR", help=f"default: {STATE_DIR}", **shared
+    )
+
+
+def _command(group: Any, name: str, handler: str, summary: str) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = group.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(handler=handler)
+    _add_shared_options(parser)
+    return parser
+
+
+def _family(group: Any, name: str, summary: str) -> Any:
+    return _command(group, name, "", summary).add_subparsers(required=True, metavar="COMMAND")
+
+
+def _positive(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and 0 < int(text[:12]) < 1 << 31):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def _add_campaign_commands(group: Any) -> None:
+    _command(group, "doctor", "machine.doctor", "say what this machine can tune, and why not more")
+    _command(group, "install", "machine.install", "install the systemd units; starts nothing")
+    _command(group, "status", "reading.status", "show the campaign and its champion")
+    _command(group, "trials", "reading.trials", "list the trials")
+    show = _command(group, "show", "reading.show", "show one trial in full")
+    show.add_argument("trial", type=_positive, metavar="N")
+    _command(group, "pause", "steering.pause", "pause the campaign, and return to stock")
+    _command(group, "resume", "steering.resume", "go on with a paused campaign")
+    _command(group, "stop", "steering.stop", "end the campaign, and return to stock")
+
+
+def _add_standalone_commands(group: Any) -> None:
+    bench = _command(group, "bench", "machine.bench", "measure the running kernel")
+    bench.add_argument("suite", nargs="?", choices=["quick"], default="quick")
+    compare = _command(group, "compare", "machine.compare", "judge results B against results A")
+    compare.add_argument("a", type=Path, metavar="A")
+    compare.add_argument("b", type=Path, metavar="B")
+
+    propose = _command(group, "propose", "kernels.propose", "run one search; boots nothing")
+    propose.add_argument("--source", type=Path, required=True, help="a kernel tree or tarball")
+    propose.add_argument("--config", type=Path, required=True, metavar="FILE")
+    propose.add_argument("--arch", metavar="A", help="default: the config's, else this machine's")
+    propose.add_argument("--objective", metavar="TEXT", help="default: campaign.objective")
+    propose.add_argument("--seed", type=int, metavar="N", help="default: campaign.seed")
+    propose.add_argument("--out", type=Path, metavar="FILE", help="write the resolved config")
+    propose.add_argument(
+        "--this-machine", action="store_true", help="use its loaded modules and its command line"
+    )
+
+    builder = _family(group, "builder", "build kernels for other machines")
+    serve = _command(builder, "serve", "kernels.serve", "serve builds over HTTP")
+    serve.add_argument("--listen", default="127.0.0.1:8610", metavar="HOST:PORT")
+    serve.add_argument("--source", type=Path, help="default: build.source")
+    serve.add_argument("--cache-dir", type=Path, metavar="DIR", help="default: build.cache_dir")
+    for name in ("--token-file", "--tls-cert", "--tls-key"):
+        serve.add_argument(name, type=Path, metavar="FILE")
+
+
+def _add_lab_commands(group: Any) -> None:
+    lab = _family(group, "lab", "a virtual board that runs the real daemon")
+    run = _command(lab, "run", "lab.run", "run a campaign on it, or resume the unfinished one")
+    shell = _command(lab, "shell", "lab.shell", "log in to a throwaway copy of the last run")
+    clean = _command(lab, "clean", "lab.clean", "delete the runs")
+    for parser in (run, shell, clean):
+        parser.add_argument("--dir", type=Path, default=CACHE_DIR / "lab", help="the lab's files")
+    for parser in (run, shell):
+        parser.add_argument("--board", choices=["debian", "lean"], default="debian")
+    run.add_argument("--fresh", action="store_true", help="discard an unfinished run")
+    run.add_argument("--trials", type=_positive, metavar="N", help="default: 2")
+    run.add_argument("--boots", type=_positive, metavar="N", help="of each kernel; default: 3")
+    run.add_argument("--seed", type=int, metavar="N")
+    run.add_argument("--watchdog", choices=["i6300esb", "tco"], help="default: i6300esb")
+    run.add_argument("--hang", type=_positive, metavar="N", help="make trial N's candidate hang")
+    run.add_argument("--llm-url", metavar="URL", help="an OpenAI-style server on loopback")
+    run.add_argument("--llm-model", metavar="NAME")
+    clean.add_argument("--all", action="store_true", help="the Debian root and the builds as well")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="autoosctl", description="Inspect and steer autoosd, the kernel tuner.")
+    parser.add_argument("--version", action="version", version=f"autoosctl {__version__}")
+    _add_shared_options(parser)
+    group = parser.add_subparsers(required=True, metavar="COMMAND")
+    _add_campaign_commands(group)
+    _add_standalone_commands(group)
+    _add_lab_commands(group)
+    return parser
+
+
+def _fail(error: AutoosdError, as_json: bool) -> int:
+    print(f"autoosctl: {error}", file=sys.stderr)
+    if as_json:
+        print(json.dumps({"error": error.cause, "hint": error.hint}))
+    return error.exit_status
+
+
+def main(argv: list[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    arguments = argparse.Namespace(json="--json" in words, settings=None, state_dir=STATE_DIR)
+    try:
+        make_parser().parse_args(words, arguments)
+        module, function = arguments.handler.split(".")
+        reply = getattr(importlib.import_module(f"autoosd.cli.{module}"), function)(arguments)
+        if reply:
+            reply.show(arguments.json)
+        return 0 if not reply or reply.ok else 1
+    except BrokenPipeError:
+        # The reader has seen enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return _fail(AutoosdError("interrupted", "run it again to go on"), arguments.json)
+    except EXPECTED as error:
+        return _fail(explain(error), arguments.json)

@@ -1,0 +1,184 @@
+"""The autoosd service: starts or resumes a campaign, and leaves the machine safe when it exits."""
+
+import argparse
+import signal
+import sys
+import time
+import traceback
+from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
+
+from autoosd import __version__
+from autoosd.campaign import Driver
+from autoosd.doctor import Doctor, choose_builder, tunable_kinds
+from autoosd.errors import EXPECTED, AutoosdError, explain
+from autoosd.host import journal, kernel, systemd
+from autoosd.host.journal import Event, report
+from autoosd.kconfig import config as configs
+from autoosd.kexec import image, jump
+from autoosd.search.proposal import choose_advisor
+from autoosd.settings import STATE_DIR, Settings, load_settings
+from autoosd.trial import board
+from autoosd.trial.interrupt import leave, release_machine, void_open_boot
+from autoosd.trial.records import Campaign
+from autoosd.trial.store import Store, writer_lock
+
+CRASH_STATUS = 70  # systemd restarts the daemon after this, and not after 1 or 2
+
+
+class Terminated(BaseException):
+    """SIGTERM or SIGINT."""
+
+
+def _on_signal(number: int, frame: object) -> None:
+    _ignore_signals()
+    raise Terminated
+
+
+def _ignore_signals() -> None:
+    # A handler, because children would inherit SIG_IGN.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+
+
+def _new_campaign(store: Store, settings: Settings) -> Campaign:
+    if not board.running().at_home:
+        raise AutoosdError(
+            "the machine is on its way back to stock", "start again after the reboot"
+        )
+    journal.show_status("examining the machine")
+    checks = Doctor(settings).examine()
+    kinds = tunable_kinds(checks)
+    # A source or builder that was asked for by name is not silently done without.
+    insists = settings.campaign.kconfig and bool(settings.builder or settings.build.source)
+    for check in (check for check in checks if not check.ok):
+        if not kinds or insists:
+            raise AutoosdError(check.detail, check.remedy)
+        report(Event.NOTICE, f"tuning boot parameters only: {check.detail}; {check.remedy}")
+    named = {name.replace("-", "_") for name in settings.build.modules}
+    campaign = Campaign(
+        objective=settings.campaign.objective,
+        advisor=choose_advisor(settings.llm).name,
+        started=time.time(),
+        stock=image.stock_kernel(settings.stock),
+        cmdline=kernel.command_line(),
+        modules=sorted(kernel.loaded_modules() | named),
+    )
+    seen = store.remember_modules(kernel.loaded_modules())
+    if "kconfig" in kinds:
+        journal.show_status("cutting the stock config to the modules in use")
+        stock = configs.read(image.stock_config(settings.stock))
+        campaign.baseline = store.save_config(choose_builder(settings).cut(stock, seen | named))
+    return campaign
+
+
+def _serve(store: Store, settings: Settings) -> None:
+    campaign = store.campaign()
+    # With the marker, this start comes from a boot or a crash. Without it, from a person.
+    if not campaign or not store.resumes_at_boot:
+        if not campaign or campaign.ended:
+            campaign = _new_campaign(store, settings)
+        campaign.status, campaign.note = "active", ""
+        store.save(campaign)
+        store.resume_at_boot(True)
+        report(
+            Event.CAMPAIGN_RUNNING,
+            f"campaign {campaign.id} is running, advised by the {campaign.advisor}",
+            campaign=campaign.id,
+        )
+    if board.running().at_home:
+        store.remember_modules(kernel.loaded_modules())
+    Driver(
+        store,
+        board.ThisMachine(settings),
+        settings,
+        builder=cache(lambda: choose_builder(settings)),
+        advisor=cache(lambda: choose_advisor(settings.llm)),
+        stock_config=lambda: configs.read(image.stock_config(settings.stock)),
+    ).run()
+
+
+def _on_stop(store: Store) -> None:
+    campaign = store.campaign()
+    if not campaign or not store.resumes_at_boot:
+        return
+    queued = systemd.queued_units()
+    if "kexec.target" in queued:
+        return  # our own jump
+    if "shutdown.target" in queued:
+        jump.unload()
+        void_open_boot(store, campaign, "the machine was shut down")
+        return
+    release_machine()
+    if campaign.status == "active":
+        leave(store, campaign, "paused", "the service was stopped")
+        report(Event.CAMPAIGN_ENDED, f"campaign {campaign.id} paused", status="paused")
+
+
+def _on_error(store: Store, error: AutoosdError) -> None:
+    """Pause, so that `systemctl start` goes on from here once the cause is mended."""
+    campaign = store.campaign()
+    if campaign and campaign.status == "active":
+        jump.unload()
+        leave(store, campaign, "paused", str(error))
+
+
+def _run(settings_file: Path | None, state_dir: Path) -> None:
+    with writer_lock(state_dir):
+        try:
+            with closing(Store(state_dir, writable=True)) as store:
+                _supervise(store, settings_file)
+        except EXPECTED:
+            # Even with no state to go by, an error must not leave the machine on a candidate.
+            if not board.running().at_home:
+                with suppress(*EXPECTED):
+                    jump.reboot_through_firmware()
+            raise
+
+
+def _supervise(store: Store, settings_file: Path | None) -> None:
+    try:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, _on_signal)
+        settings = load_settings(settings_file)
+        journal.ready()
+        _serve(store, settings)
+        _ignore_signals()
+    except Terminated:
+        _on_stop(store)
+    except EXPECTED as error:
+        _ignore_signals()
+        with suppress(*EXPECTED):  # on a full disk, the first error is the one to tell
+            _on_error(store, explain(error))
+        raise
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="autoosd", description="Tune this machine's kernel. Run it as autoosd.service."
+    )
+    parser.add_argument("--version", action="version", version=f"autoosd {__version__}")
+    parser.add_argument("--settings", type=Path, metavar="FILE")
+    parser.add_argument("--state-dir", type=Path, default=STATE_DIR, metavar="DIR")
+    arguments = parser.parse_args(argv)
+    try:
+        if not systemd.is_service(systemd.DAEMON_UNIT):
+            load_settings(arguments.settings)
+            # After the jump it is the unit that starts, with the unit's own arguments.
+            raise AutoosdError(
+                "a campaign outlives reboots only as a service", "run `systemctl start autoosd`"
+            )
+        _run(arguments.settings, arguments.state_dir)
+    except EXPECTED as error:
+        problem = explain(error)
+        report(Event.ERROR, str(problem))
+        return problem.exit_status
+    except Exception:
+        traceback.print_exc()
+        return CRASH_STATUS
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,53 @@
+"""The one exception tree. Every error is a single line: the cause, then what to do about it."""
+
+import errno
+import sqlite3
+
+DISK_FULL_HINT = "free some space, then try again"
+
+
+def one_line(text: str, limit: int = 600) -> str:
+    """Make foreign text fit for a terminal or a log: no line breaks, no control codes."""
+    printable = "".join(c if c.isprintable() else " " for c in text[: limit * 4])
+    line = " ".join(printable.split())
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+class AutoosdError(Exception):
+    exit_status = 1
+
+    def __init__(self, cause: str, hint: str) -> None:
+        self.cause = one_line(cause)
+        self.hint = one_line(hint)
+        super().__init__(f"{self.cause}; {self.hint}")
+
+
+class InputError(AutoosdError):
+    """A setting, an argument or a file that the user supplied is wrong."""
+
+    exit_status = 2
+
+
+class KernelError(AutoosdError):
+    """One kernel does not build or load. That ends its trial, and not the campaign."""
+
+
+EXPECTED = (AutoosdError, OSError, sqlite3.DatabaseError)
+
+
+def explain(error: Exception) -> AutoosdError:
+    """Give any of the EXPECTED errors a cause and a hint."""
+    if isinstance(error, AutoosdError):
+        return error
+    if isinstance(error, OSError):
+        where = f" ({error.filename})" if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return AutoosdError(f"the disk is full{where}", DISK_FULL_HINT)
+        hint = "run this as root" if isinstance(error, PermissionError) else "check the path"
+        return AutoosdError(f"{error.strerror or error}{where}", hint)
+    if "disk is full" in str(error):
+        return AutoosdError("the disk that holds the campaign's state is full", DISK_FULL_HINT)
+    return AutoosdError(
+        f"the campaign's state cannot be used: {error}",
+        "check the state directory's disk, free space and permissions",
+    )

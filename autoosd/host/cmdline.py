@@ -1,0 +1,39 @@
+"""The kernel command line, split as the kernel's next_arg() splits it."""
+
+import re
+from collections.abc import Sequence
+
+from autoosd.errors import AutoosdError
+
+# Double quotes protect spaces, and an unclosed one runs to the end.
+_WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+', re.ASCII)
+_PLAIN_PARAMETER = re.compile(r"[A-Za-z][\w.-]*(=[\w.,:-]+)?", re.ASCII)
+
+
+def _sections(cmdline: str) -> tuple[list[str], list[str]]:
+    """The kernel's own words, and those from `--` on, which belong to init."""
+    words = _WORD.findall(cmdline)
+    end = words.index("--") if "--" in words else len(words)
+    return words[:end], words[end:]
+
+
+def parameters(cmdline: str) -> dict[str, str]:
+    """Each parameter's last value. The kernel takes `-` and `_` in a name as the same."""
+    pairs = (word.replace('"', "").partition("=") for word in _sections(cmdline)[0])
+    return {name.replace("-", "_"): value for name, _, value in pairs}
+
+
+def extend(cmdline: str, extra: Sequence[str], limit: int) -> str:
+    """Add parameters after the kernel's own, where they win, and leave the rest as it is."""
+    for word in extra:
+        if not _PLAIN_PARAMETER.fullmatch(word):
+            raise AutoosdError(f"{word!r} is not a plain boot parameter", "this is a bug")
+    own, for_init = _sections(cmdline)
+    if own and own[-1].count('"') % 2:
+        raise AutoosdError("the stock command line has an unclosed quote", "fix it, and reboot")
+    extended = " ".join([*own, *extra, *for_init])
+    if len(extended.encode()) > limit:
+        raise AutoosdError(
+            f"the kernel command line would be longer than {limit} bytes", "shorten the stock one"
+        )
+    return extended

@@ -1,0 +1,120 @@
+"""Files: reading what users supply, and writing so that a power cut leaves old or new."""
+
+import codecs
+import fcntl
+import gzip
+import os
+import re
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from autoosd.errors import DISK_FULL_HINT, AutoosdError, InputError
+
+
+def read_user_text(path: Path, limit: int) -> str:
+    """Read text as people save it: gzipped or not, with any line ending or byte order mark."""
+    try:
+        with path.open("rb") as file:
+            compressed = file.peek(2)[:2] == b"\x1f\x8b"
+            data = (gzip.GzipFile(fileobj=file) if compressed else file).read(limit + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{path} is a damaged gzip file", "copy it again") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}", "check the path") from None
+    if len(data) > limit:
+        raise InputError(f"{path} is larger than {limit >> 10} KiB", "is it the right file?")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file", "is it the right file?")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_attribute(path: Path) -> str | None:
+    """A value from /proc or /sys, or None where this kernel does not offer it."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return None
+
+
+def read_secret(file: Path | None, credential: str, variable: str) -> str | None:
+    """A secret from the named file, else a systemd credential, else the environment."""
+    directory = os.environ.get("CREDENTIALS_DIRECTORY")
+    if not file and directory and Path(directory, credential).exists():
+        file = Path(directory, credential)
+    secret = (read_user_text(file, 8192) if file else os.environ.get(variable, "")).strip()
+    if not re.fullmatch(r"[!-~]*", secret):
+        raise InputError(f"{file or variable} does not hold a key", "it must be one word of ASCII")
+    return secret or None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch name, which takes the place of `path` once it is whole and on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        yield scratch
+        sync(scratch)
+        scratch.replace(path)
+        sync(path.parent)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_secret(path: Path, secret: str) -> None:
+    with replacing(path) as scratch:
+        scratch.touch(0o600)
+        scratch.write_text(secret)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove_tree(path: Path) -> None:
+    if path.exists():
+        shutil.rmtree(path)
+
+
+@contextmanager
+def locked(path: Path, busy: AutoosdError | None = None) -> Iterator[None]:
+    """Hold an exclusive lock. Wait for it, unless `busy` gives an error to raise instead."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Whoever can read a file can lock it, so nobody else may.
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+        except BlockingIOError as error:
+            raise busy or error from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
+
+
+def require_space(path: Path, mebibytes: int) -> None:
+    """Stop before the disk fills: other services on this machine need it too."""
+    free = shutil.disk_usage(nearest_existing(path)).free >> 20
+    if free < mebibytes:
+        raise AutoosdError(
+            f"the disk is too full: {path} has {free} MiB free and needs {mebibytes}",
+            DISK_FULL_HINT,
+        )

@@ -1,0 +1,31 @@
+"""The running kernel."""
+
+import os
+import time
+from pathlib import Path
+
+from autoosd.host.files import read_attribute
+
+MODULES_DIR = Path("/lib/modules")
+
+
+def release() -> str:
+    return os.uname().release
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def command_line() -> str:
+    return Path("/proc/cmdline").read_text().strip()
+
+
+def uptime() -> float:
+    """A clock that all processes share and nobody can set."""
+    return time.clock_gettime(time.CLOCK_MONOTONIC)
+
+
+def loaded_modules() -> set[str]:
+    lines = (read_attribute(Path("/proc/modules")) or "").splitlines()
+    return {line.split()[0] for line in lines}

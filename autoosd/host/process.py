@@ -1,0 +1,92 @@
+"""Every subprocess starts here, from a list of arguments."""
+
+import logging
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from autoosd.errors import DISK_FULL_HINT, AutoosdError
+
+Argv = Sequence[str | Path]
+_SYSTEM_PATH = "/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/bin"
+log = logging.getLogger(__name__)
+
+
+class ProgramError(AutoosdError):
+    """A program ran and failed."""
+
+
+def which(program: str) -> str | None:
+    # Debian leaves sbin out of an ordinary user's PATH.
+    return shutil.which(program) or shutil.which(program, path=_SYSTEM_PATH)
+
+
+@contextmanager
+def started(
+    argv: Argv,
+    *,
+    output: int | IO[bytes] | None = subprocess.PIPE,
+    errors: int | None = subprocess.STDOUT,
+    env: Mapping[str, str] | None = None,
+    interactive: bool = False,
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start a program that ends, with all its children, when the block or this process does."""
+    program = which(str(argv[0]))
+    if not program:
+        raise AutoosdError(f"{argv[0]} is not installed", "install the package that provides it")
+    log.debug("running %s", shlex.join(map(str, argv)))
+    setpriv = which("setpriv")
+    with subprocess.Popen(
+        [*([setpriv, "--pdeathsig", "TERM"] if setpriv else []), program, *argv[1:]],
+        stdin=None if interactive else subprocess.DEVNULL,
+        stdout=output,
+        stderr=errors,
+        env={**os.environ, "LC_ALL": "C.UTF-8"} if env is None else env,
+        start_new_session=not interactive,
+    ) as child:
+        try:
+            yield child
+        finally:
+            _end(child, whole_group=not interactive)
+
+
+def _end(child: "subprocess.Popen[bytes]", whole_group: bool) -> None:
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        if child.poll() is None:
+            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                (os.killpg if whole_group else os.kill)(child.pid, number)
+                child.wait(10)
+
+
+def run(
+    argv: Argv,
+    *,
+    timeout: float = 300,
+    env: Mapping[str, str] | None = None,
+    check: bool = True,
+    hint: str = "run it by hand to see more",
+) -> str:
+    """Run a program to its end, and return its standard output."""
+    with started(argv, errors=subprocess.PIPE, env=env) as child:
+        try:
+            output, errors = child.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            raise ProgramError(f"{argv[0]} did not finish in {timeout:.0f} s", hint) from None
+    if check and child.returncode:
+        text = (errors or output).decode(errors="replace")
+        check_disk_full(text, str(argv[0]))
+        last_lines = " / ".join(text.strip().splitlines()[-3:])
+        raise ProgramError(f"{argv[0]} failed with status {child.returncode}: {last_lines}", hint)
+    return output.decode(errors="replace")
+
+
+def check_disk_full(output: str, doing: str) -> None:
+    """A full disk is the machine's fault, and must not be blamed on a kernel."""
+    if "No space left on device" in output or "Disk quota exceeded" in output:
+        raise AutoosdError(f"the disk filled up during {doing}", DISK_FULL_HINT)

@@ -1,0 +1,58 @@
+"""Questions to systemd, and orders for it."""
+
+from pathlib import Path
+
+from autoosd.host import process
+from autoosd.host.files import read_attribute
+
+DAEMON_UNIT = "autoosd.service"
+GUARD_UNIT = "autoosd-guard.service"
+RESUME_UNIT = "autoosd-resume.service"
+
+
+def is_init() -> bool:
+    return Path("/run/systemd/system").is_dir()
+
+
+def systemctl(*arguments: str, check: bool = True) -> str:
+    return process.run(
+        ["systemctl", "--no-pager", "--no-ask-password", *arguments],
+        check=check,
+        hint=f"see `journalctl -u {DAEMON_UNIT}`",
+    )
+
+
+def unit_properties(pattern: str, *names: str) -> list[dict[str, str]]:
+    """The named properties of each loaded unit that matches."""
+    blocks = systemctl("show", f"--property={','.join(names)}", "--", pattern).strip().split("\n\n")
+    return [dict(line.partition("=")[::2] for line in b.splitlines()) for b in blocks if b]
+
+
+def failed_units() -> list[str]:
+    lines = systemctl("list-units", "--failed", "--plain", "--no-legend").splitlines()
+    return [line.split()[0] for line in lines if line.strip()]
+
+
+def queued_units() -> set[str]:
+    """Units with a job. During a shutdown these include shutdown.target."""
+    rows = (line.split() for line in systemctl("list-jobs", "--no-legend").splitlines())
+    return {row[1] for row in rows if len(row) > 1 and row[0].isdigit()}
+
+
+def container() -> str | None:
+    """The kind of container that this process is in, if any."""
+    if process.which("systemd-detect-virt"):
+        kind = process.run(["systemd-detect-virt", "--container"], check=False).strip()
+        return None if kind in ("", "none") else kind
+    flags = {"/.dockerenv": "docker", "/run/.containerenv": "podman"}
+    return next((kind for path, kind in flags.items() if Path(path).exists()), None)
+
+
+def is_starting() -> bool:
+    return systemctl("is-system-running", check=False).strip() in ("initializing", "starting")
+
+
+def is_service(unit: str) -> bool:
+    """Whether this process belongs to that unit."""
+    groups = (read_attribute(Path("/proc/self/cgroup")) or "").splitlines()
+    return any(group.endswith(f"/{unit}") for group in groups)

@@ -1,0 +1,1 @@
+"""Kernel configs, the Kconfig tree and the keep list."""

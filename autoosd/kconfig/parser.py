@@ -1,0 +1,101 @@
+"""Reads a Kconfig tree with kconfiglib, and prints it as JSON.
+
+This runs as a process of its own, because kconfiglib takes Kbuild's variables from the
+environment and holds 50 MB.
+"""
+
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import kconfiglib
+
+from autoosd.kconfig.tree import Menu, Option
+
+_HELP_LIMIT = 300
+_CONDITIONAL_DEPENDENCY = re.compile(r"(\s*depends\s+on\s+)([^#]+?)\s+if\s+([^#]+?)\s*(?:#.*)?\s*")
+
+
+def modernise(line: str) -> str:
+    """Say in kconfiglib's syntax what Linux has learnt since kconfiglib's last release."""
+    keyword = line.partition("#")[0].strip()
+    if keyword == "modules":
+        return "\toption modules\n"
+    if keyword == "transitional":
+        return "\n"
+    if match := _CONDITIONAL_DEPENDENCY.fullmatch(line):
+        return f"{match[1]}({match[2]}) || !({match[3]})\n"
+    return line
+
+
+class _Kconfig(kconfiglib.Kconfig):  # type: ignore[misc]
+    def _tokenize(self, line: str) -> Any:
+        # Help text never passes through here, so it is never rewritten.
+        return super()._tokenize(modernise(line))
+
+
+def _siblings(node: Any) -> Iterator[Any]:
+    while node:
+        yield node
+        node = node.next
+
+
+def _alternatives(symbol: Any) -> list[str]:
+    if symbol.choice:
+        return ["y"] if symbol.str_value == "n" else []
+    if symbol.orig_type != kconfiglib.INT:
+        values = (kconfiglib.TRI_TO_STR[value] for value in symbol.assignable)
+        return [value for value in values if value != symbol.str_value]
+    # Without a declared range, nothing says which numbers the code can bear.
+    for low, high, condition in symbol.ranges:
+        if kconfiglib.expr_value(condition):
+            now, least, most = (int(end.str_value or "0", 0) for end in (symbol, low, high))
+            return [str(n) for n in (now // 2, now * 2) if n != now and least <= n <= most]
+    return []
+
+
+def _option(node: Any) -> Option | None:
+    symbol = node.item
+    tristate = symbol.orig_type == kconfiglib.TRISTATE
+    if symbol.orig_type in (kconfiglib.STRING, kconfiglib.HEX):
+        return None
+    if tristate and symbol.str_value == "n":
+        return None  # thousands of drivers for hardware that is not there
+    choice = symbol.choice.nodes[0].prompt if symbol.choice else None
+    return Option(
+        knob=f"CONFIG_{symbol.name}",
+        prompt=node.prompt[0],
+        value=symbol.str_value,
+        alternatives=_alternatives(symbol),
+        help=" ".join((node.help or "").split())[:_HELP_LIMIT],
+        choice=choice[0] if choice else "",
+        tristate=tristate,
+    )
+
+
+def _fill(menu: Menu, first: Any) -> Menu:
+    for node in _siblings(first):
+        visible = node.prompt and kconfiglib.expr_value(node.prompt[1])
+        if visible and isinstance(node.item, kconfiglib.Symbol) and (option := _option(node)):
+            menu.options.append(option)
+        if node.is_menuconfig and node.prompt and not isinstance(node.item, kconfiglib.Choice):
+            submenu = _fill(Menu(title=node.prompt[0]), node.list)
+            if submenu.options or submenu.menus:
+                menu.menus.append(submenu)
+        else:
+            _fill(menu, node.list)
+    return menu
+
+
+def main(config_path: str) -> None:
+    try:
+        kconfig = _Kconfig("Kconfig", warn=False)
+        kconfig.load_config(config_path)
+    except (kconfiglib.KconfigError, OSError) as error:
+        sys.exit(" ".join(str(error).split()))
+    print(_fill(Menu(title="Linux"), kconfig.top_node.list).dump_json())
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,41 @@
+"""The Kconfig tree as plain data, so that a builder can send it to a board."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from autoosd.kconfig.config import Config
+from autoosd.schema import Model, resolve_self_reference
+
+
+class Option(Model):
+    knob: str
+    prompt: str
+    value: str
+    alternatives: list[str]
+    help: str = ""
+    choice: str = ""  # the prompt of the choice that this option is a member of
+    tristate: bool = False
+
+
+class Menu(Model):
+    title: str
+    options: list[Option] = []
+    menus: list["Menu"] = []
+
+    def walk(self) -> Iterator[Option]:
+        yield from self.options
+        for menu in self.menus:
+            yield from menu.walk()
+
+
+resolve_self_reference(Menu)
+
+
+class Resolver(Protocol):
+    """Whoever has the source and the toolchain."""
+
+    def resolve(self, config: Config) -> Config:
+        """What the kernel's own `olddefconfig` makes of `config`."""
+
+    def tree(self, config: Config) -> Menu:
+        """The menus and options that are visible under `config`."""

@@ -1,0 +1,1 @@
+"""Loading a kernel, jumping into it, and the way back through firmware."""

@@ -1,0 +1,1 @@
+"""A QEMU board that runs the real daemon."""

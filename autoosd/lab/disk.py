@@ -1,0 +1,102 @@
+"""One run's guest: the Debian root, a stock kernel, this copy of autoosd, and its settings."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from autoosd.build import bundle
+from autoosd.build.native import NativeBuilder
+from autoosd.host import files, process, systemd
+from autoosd.host.arch import arch_named
+from autoosd.host.data import PACKAGE_DIR
+from autoosd.install import PACKAGED_PYTHON, install_units
+from autoosd.kconfig import config as configs
+from autoosd.lab.plan import BOARDS, Plan
+from autoosd.lab.root import DebianRoot
+from autoosd.llm.client import KEY_VARIABLE
+
+BUILDER_ADDRESS = "10.0.2.100:80"
+LLM_ADDRESS = "10.0.2.101:80"
+_SITE = "usr/lib/python3/dist-packages/autoosd"
+# Timers would disturb measurements, and the board has no display.
+_MASKED = (
+    *(f"{name}.timer" for name in ("apt-daily", "apt-daily-upgrade", "dpkg-db-backup")),
+    *(f"{name}.timer" for name in ("e2scrub_all", "fstrim", "systemd-tmpfiles-clean")),
+    *("e2scrub_reap.service", "getty@tty1.service", "getty-static.service", "modprobe@drm.service"),
+)
+
+
+def assemble(tree: Path, root: DebianRoot, plan: Plan, token: str) -> None:
+    process.run(["cp", "-a", "--reflink=auto", root.tree, tree], timeout=3600)
+    shutil.copytree(PACKAGE_DIR / "lab/guest", tree, dirs_exist_ok=True, copy_function=_copy)
+    files.write_text(tree / "etc/resolv.conf", "")
+    _install_autoosd(tree)
+    _write_settings(tree / "etc/autoosd", plan, token)
+    hang = [f"lab-hang@{plan.hang}.service"] if plan.hang else []
+    systemd.systemctl(f"--root={tree}", "enable", "systemd-networkd", "lab-journal", *hang)
+    systemd.systemctl(f"--root={tree}", "mask", *_MASKED)
+
+
+def _copy(source: str, target: str) -> None:
+    shutil.copyfile(source, target)
+    Path(target).chmod(0o644)
+
+
+def _install_autoosd(tree: Path) -> None:
+    """As a distribution's package would be: on Debian's own Python and libraries."""
+    shutil.copytree(PACKAGE_DIR, tree / _SITE, ignore=shutil.ignore_patterns("__pycache__"))
+    process.run(["chroot", tree, PACKAGED_PYTHON, "-I", "-m", "compileall", "-q", f"/{_SITE}"])
+    command = tree / "usr/bin/autoosctl"
+    command.write_text(f'#!/bin/sh\nexec {PACKAGED_PYTHON} -I -m autoosd.cli "$@"\n')
+    command.chmod(0o755)
+    install_units(tree, PACKAGED_PYTHON)
+
+
+def _write_settings(folder: Path, plan: Plan, token: str) -> None:
+    tables: dict[str, dict[str, Any]] = {
+        "campaign": {"trials": plan.trials, "seed": plan.seed},
+        "bench": {"boots": plan.boots},
+        "watchdog": {"timeout_seconds": BOARDS[plan.board].watchdog_seconds},
+        "builder": {"url": f"http://{BUILDER_ADDRESS}", "token_file": "/etc/autoosd/builder-token"},
+    }
+    files.write_secret(folder / "builder-token", token)
+    if plan.llm_url:
+        url = f"http://{LLM_ADDRESS}{urlsplit(plan.llm_url).path}"
+        tables["llm"] = {"base_url": url, "model": plan.llm_model, "timeout_seconds": 900}
+        if key := os.environ.get(KEY_VARIABLE):
+            files.write_secret(folder / "llm-key", key)
+            tables["llm"]["key_file"] = "/etc/autoosd/llm-key"
+    lines = []
+    for name, table in tables.items():
+        lines += [f"[{name}]", *(f"{k} = {json.dumps(v)}" for k, v in table.items()), ""]
+    files.write_text(folder / "autoosd.toml", "\n".join(lines))
+
+
+def install_lean_kernel(tree: Path, root: DebianRoot, builder_dir: Path) -> None:
+    """Replace Debian's kernel, as a board's vendor would."""
+    builder = NativeBuilder(root.source, arch_named("x86"), builder_dir, flavour="lean")
+    config = builder.complete(configs.read(PACKAGE_DIR / "lab/lean.fragment"))
+    unpacked = tree / "tmp/kernel"
+    release = bundle.unpack(builder.build(config, lambda objects: None), unpacked)
+    for folder in (tree / "boot", tree / "usr/lib/modules"):
+        files.remove_tree(folder)
+        folder.mkdir()
+    (unpacked / "image").replace(tree / f"boot/vmlinuz-{release}")
+    (unpacked / "config").replace(tree / f"boot/config-{release}")
+    (unpacked / "modules").replace(tree / "usr/lib/modules" / release)
+    files.remove_tree(unpacked)
+    process.run(["depmod", "-b", tree, release])
+
+
+def pack(tree: Path, run_dir: Path) -> None:
+    """Make the disk. QEMU is the bootloader, so it gets its own copy of the stock kernel."""
+    for pattern, name in (("vmlinuz-*", "vmlinuz"), ("initrd.img-*", "initrd")):
+        for path in (tree / "boot").glob(pattern):
+            shutil.copyfile(path, run_dir / name)
+    # Initialising the tables lazily would keep the guest busy.
+    eager = ["-E", "lazy_itable_init=0,lazy_journal_init=0"]
+    process.run(["mkfs.ext4", "-qF", *eager, "-d", tree, run_dir / "disk", "12G"], timeout=3600)
+    files.remove_tree(tree)

@@ -1,0 +1,96 @@
+"""Starts the campaign in a guest, follows it to its end, and collects the result."""
+
+import json
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from autoosd.host import systemd
+from autoosd.host.journal import Event
+from autoosd.lab.progress import Progress
+from autoosd.lab.qemu import Guest, GuestLost
+
+_QUIET_EVENTS = (Event.CHECKING.value, Event.MEASURING.value)
+
+
+@dataclass(frozen=True)
+class Result:
+    status: dict[str, Any]
+    trials: list[dict[str, Any]]
+    text: str
+    watchdog_resets: int
+    error: str | None
+
+
+def autoosctl(guest: Guest, *arguments: str) -> str:
+    completed = guest.run("autoosctl", *arguments)
+    if completed.status:
+        raise GuestLost(f"in the guest, {completed.errors}", guest.hint)
+    return completed.output.rstrip()
+
+
+class Follower:
+    def __init__(self, guest: Guest, progress: Progress, event_log: Path, patience: float) -> None:
+        self._guest, self._progress = guest, progress
+        self._event_log, self._patience = event_log, patience
+
+    def run(self) -> Result:
+        try:
+            status = json.loads(autoosctl(self._guest, "status", "--json"))["status"]
+            if status in ("none", "paused"):
+                self._progress.say("in the guest: systemctl start autoosd")
+                self._guest.run("systemctl", "start", systemd.DAEMON_UNIT)
+            error = self.follow() if status in ("none", "paused", "active") else None
+        except KeyboardInterrupt:
+            self._progress.say("pausing the campaign; interrupt again to cut the power")
+            self._pause()
+            raise
+        return self.collect(error)
+
+    def follow(self) -> str | None:
+        """Wait until the daemon has ended the campaign, or has ended with an error."""
+        while self._progress.silence < self._patience:
+            self._guest.check_alive()
+            self._note_events()
+            for entry in self._guest.journal():
+                kind, message = entry.get("MESSAGE_ID"), str(entry.get("MESSAGE"))
+                if kind == Event.JUMPING.value:
+                    trial, boot = int(entry["AUTOOSD_TRIAL"]), int(entry["AUTOOSD_BOOT"])
+                    self._progress.estimate.jumped(trial, boot, time.time())
+                if kind not in _QUIET_EVENTS:
+                    self._progress.say(message)
+                if kind in (Event.CAMPAIGN_ENDED.value, Event.ERROR.value):
+                    return message if kind == Event.ERROR.value else None
+            self._progress.tick()
+            time.sleep(0.5)
+        minutes = self._patience / 60
+        raise GuestLost(f"the guest has been silent for {minutes:.0f} minutes", self._guest.hint)
+
+    def _note_events(self) -> None:
+        for event in self._guest.events():
+            with self._event_log.open("a") as log:
+                print(event, file=log)
+            if event == "WATCHDOG":
+                self._progress.say("QEMU reports that the watchdog has reset the board")
+
+    def collect(self, error: str | None) -> Result:
+        self._note_events()
+        self._event_log.touch()
+        return Result(
+            status=json.loads(autoosctl(self._guest, "status", "--json")),
+            trials=json.loads(autoosctl(self._guest, "trials", "--json"))["trials"],
+            text="\n\n".join(autoosctl(self._guest, name) for name in ("trials", "status")),
+            watchdog_resets=self._event_log.read_text().split().count("WATCHDOG"),
+            error=error,
+        )
+
+    def _pause(self) -> None:
+        """A power cut in mid-boot would be held against the kernel that was booting."""
+        with suppress(GuestLost):
+            for _ in range(3):  # systemd refuses while a jump is under way
+                attempt = self._guest.run("autoosctl", "pause", patience=180)
+                if not attempt.status or "no campaign" in attempt.errors:
+                    break
+            self._guest.power_off()

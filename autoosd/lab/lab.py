@@ -1,0 +1,158 @@
+"""The lab's folder, and a run in it from the Debian root to the table of trials."""
+
+import json
+import os
+import platform
+import secrets
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+from urllib.parse import urlsplit
+
+from autoosd.build import kbuild
+from autoosd.errors import AutoosdError, InputError
+from autoosd.host import files, process
+from autoosd.lab import disk, qemu
+from autoosd.lab.follow import Follower, Result
+from autoosd.lab.plan import Plan
+from autoosd.lab.progress import Progress
+from autoosd.lab.root import DebianRoot
+from autoosd.schema import SchemaError
+
+_PROGRAMS = ("qemu-system-x86_64", "mmdebstrap", "mkfs.ext4", "socat", "systemctl", "depmod", "lz4")
+_PATIENCE_SECONDS = 1800
+
+
+class Lab:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        self.builder_dir = self._folder / "builder"
+        self.root = DebianRoot.under(self._folder)
+
+    def run_dir(self, board: str) -> Path:
+        return self._folder / "runs" / board
+
+    def _in_use(self, board: str) -> AbstractContextManager[None]:
+        busy = AutoosdError(f"the {board} board is in use", "wait for that run, or interrupt it")
+        return files.locked(self._folder / f"{board}.lock", busy)
+
+    def run(self, choices: dict[str, Any], fresh: bool, stream: TextIO) -> Result:
+        try:
+            plan = Plan.load(choices)
+        except SchemaError as error:
+            raise InputError(f"--{error}", "see `autoosctl lab run --help`") from None
+        plan.llm_address()
+        _check_host()
+        run_dir = self.run_dir(plan.board)
+        with self._in_use(plan.board):
+            unfinished = None if fresh or (run_dir / "done").exists() else _stored_plan(run_dir)
+            if unfinished and not choices.items() <= unfinished.dump().items():
+                raise InputError(
+                    f"the {plan.board} board has an unfinished run with other options",
+                    "leave the options out to resume it, or give --fresh",
+                )
+            plan = unfinished or plan
+            progress = Progress(plan, self.builder_dir, stream)
+            if unfinished:
+                progress.say("resuming the unfinished run")
+            else:
+                self.prepare(plan, progress.say)
+            with self.powered(plan, progress.say) as guest:
+                progress.begin_campaign()
+                result = Follower(guest, progress, run_dir / "events.log", _PATIENCE_SECONDS).run()
+                guest.power_off()
+            if result.status["status"] not in ("active", "paused", "none"):
+                (run_dir / "done").touch()
+        return result
+
+    def prepare(
+        self,
+        plan: Plan,
+        say: Callable[[str], None],
+        customise: Callable[[Path], None] = lambda tree: None,
+    ) -> None:
+        """Make the guest's disk. `customise` gets its files last."""
+        run_dir = self.run_dir(plan.board)
+        with files.locked(self._folder / "roots.lock"):
+            if not self.root.source.exists():
+                say("making a Debian 12 root")
+                self.root.make()
+        say(f"installing autoosd on the {plan.board} board")
+        files.remove_tree(run_dir)
+        files.require_space(run_dir, 4096)
+        run_dir.mkdir(mode=0o700, parents=True)
+        token = secrets.token_hex(32)
+        files.write_secret(run_dir / "token", token)
+        disk.assemble(run_dir / "tree", self.root, plan, token)
+        if plan.board == "lean":
+            say("building its stock kernel, which takes several minutes the first time")
+            disk.install_lean_kernel(run_dir / "tree", self.root, self.builder_dir)
+        customise(run_dir / "tree")
+        disk.pack(run_dir / "tree", run_dir)
+        files.write_text(run_dir / "plan.json", plan.dump_json())
+
+    @contextmanager
+    def powered(self, plan: Plan, say: Callable[[str], None]) -> Iterator[qemu.Guest]:
+        """The guest, with a builder to itself."""
+        run_dir = self.run_dir(plan.board)
+        say("starting the builder and the board")
+        with self._builder(run_dir) as port:
+            forwards = {disk.BUILDER_ADDRESS: ("127.0.0.1", port)}
+            if llm := plan.llm_address():
+                forwards[disk.LLM_ADDRESS] = llm
+            with qemu.booted(run_dir, plan, forwards) as guest:
+                yield guest
+
+    @contextmanager
+    def _builder(self, run_dir: Path) -> Iterator[int]:
+        argv: process.Argv = [
+            *(sys.executable, "-m", "autoosd.cli", "builder", "serve", "--json"),
+            *("--settings", os.devnull, "--listen", "127.0.0.1:0"),
+            *("--source", self.root.source, "--cache-dir", self.builder_dir),
+            *("--token-file", run_dir / "token"),
+        ]
+        log_path = run_dir / "builder.log"
+        with log_path.open("ab") as log, process.started(argv, errors=log.fileno()) as builder:
+            hello = json.loads((builder.stdout and builder.stdout.readline()) or "{}")
+            if "url" not in hello:
+                cause = hello.get("error", "the builder did not start")
+                raise AutoosdError(cause, hello.get("hint", f"see {log_path}"))
+            yield urlsplit(hello["url"]).port or 0
+
+    def shell(self, board: str) -> None:
+        with self._in_use(board):
+            if not (plan := _stored_plan(self.run_dir(board))):
+                raise AutoosdError(f"the {board} board has no disk yet", "use `lab run` first")
+            qemu.interact(self.run_dir(board), plan)
+
+    def clean(self, everything: bool) -> list[Path]:
+        # Only a lab has this lock, and nothing is deleted from a folder that is something else.
+        if not (self._folder / "roots.lock").exists():
+            return []
+        names = ["runs", *(["roots", "builder"] if everything else [])]
+        with self._in_use("debian"), self._in_use("lean"):
+            folders = [self._folder / name for name in names if (self._folder / name).exists()]
+            for folder in folders:
+                files.remove_tree(folder)
+        return folders
+
+
+def _stored_plan(run_dir: Path) -> Plan | None:
+    text = files.read_attribute(run_dir / "plan.json")
+    try:
+        return Plan.load_json(text) if text else None
+    except SchemaError:
+        raise AutoosdError(
+            f"{run_dir} is damaged, or from a newer autoosd", "give --fresh to discard it"
+        ) from None
+
+
+def _check_host() -> None:
+    if platform.machine() != "x86_64":
+        raise AutoosdError("the lab builds for an x86-64 guest", "run it on an x86-64 machine")
+    if os.geteuid():
+        raise AutoosdError("making the guest's root needs root", "run this with sudo")
+    if missing := [name for name in (*_PROGRAMS, *kbuild.TOOLS) if not process.which(name)]:
+        raise AutoosdError(f"the lab needs {', '.join(missing)}", "scripts/setup installs them")

@@ -1,0 +1,51 @@
+"""The lab's boards, and what one run on them is to do."""
+
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field
+
+from autoosd.errors import InputError
+from autoosd.host.network import is_loopback
+from autoosd.schema import Model
+
+
+@dataclass(frozen=True)
+class BoardModel:
+    watchdog_seconds: int
+    # First guesses for the estimate of the time left.
+    boot_seconds: float
+    objects: int
+
+
+BOARDS = {
+    "debian": BoardModel(watchdog_seconds=90, boot_seconds=85, objects=2700),
+    "lean": BoardModel(watchdog_seconds=60, boot_seconds=50, objects=1100),
+}
+
+
+class Plan(Model):
+    version: Literal[1] = 1
+    board: Literal["debian", "lean"] = "debian"
+    trials: int = 2
+    boots: int = Field(default=3, ge=3, le=100)
+    seed: int = 0
+    watchdog: Literal["i6300esb", "tco"] = "i6300esb"
+    hang: int | None = None
+    llm_url: str | None = None
+    llm_model: str = "default"
+
+    def llm_address(self) -> tuple[str, int] | None:
+        if not self.llm_url:
+            return None
+        try:
+            url = urlsplit(self.llm_url)
+            if url.scheme == "http" and url.hostname and is_loopback(url.hostname) and url.port:
+                return url.hostname, url.port
+        except ValueError:
+            pass
+        raise InputError(
+            "the lab's guest reaches only this machine's loopback",
+            "give --llm-url as http://127.0.0.1:PORT/v1",
+        )

@@ -1,0 +1,205 @@
+"""A running guest: QEMU's events, the guest's journal, and commands through its agent."""
+
+import base64
+import json
+import random
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from autoosd.errors import AutoosdError
+from autoosd.host import files, process
+from autoosd.lab.plan import Plan
+
+Forwards = Mapping[str, tuple[str, int]]  # an address in the guest, to one on loopback
+Message = dict[str, Any]
+
+
+class GuestLost(AutoosdError):
+    """The guest is gone or silent, which is not the same as a campaign that failed."""
+
+
+@dataclass(frozen=True)
+class Completed:
+    status: int
+    output: str
+    errors: str
+
+
+def _escaped(path: Path) -> str:
+    return str(path).replace(",", ",,")
+
+
+def command_line(run_dir: Path, plan: Plan, forwards: Forwards, counted: bool) -> list[str]:
+    network = "user,model=virtio-net-pci,restrict=on,ipv6=off"
+    for inside, (host, port) in forwards.items():
+        # The `tcp:` form of guestfwd carries only one connection.
+        target = f"[{host}]" if ":" in host else host
+        network += f",guestfwd=tcp:{inside}-cmd:socat -lf /dev/null - TCP:{target}:{port}"
+    cmdline = "root=/dev/vda rw console=ttyS0 quiet"
+    watchdog = ["-device", "i6300esb"]
+    if plan.watchdog == "tco":
+        watchdog = ["-global", "ICH9-LPC.noreboot=false"]
+        if plan.board == "lean":
+            cmdline += " watchdog.stop_on_reboot=0"  # its core is built in, and cannot be reloaded
+    # On the wall clock, the host's other work would decide every score.
+    clock = ["-icount", "shift=2", "-rtc", "clock=vm"] if counted else ["-smp", "2"]
+    initrd = ["-initrd", str(run_dir / "initrd")] if (run_dir / "initrd").exists() else []
+    return [
+        *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-m", "2048"),
+        *("-machine", "q35,sata=off,smbus=off", "-cpu", "qemu64,-svm", *clock, *watchdog),
+        *("-kernel", str(run_dir / "vmlinuz"), *initrd, "-append", cmdline),
+        *("-drive", f"file={_escaped(run_dir / 'disk')},format=raw,if=virtio", "-nic", network),
+        *("-device", "virtio-serial"),
+    ]
+
+
+def _port(name: str, chardev: str) -> list[str]:
+    device = f"virtserialport,chardev={name},name={name}"
+    return ["-chardev", f"{chardev},id={name}", "-device", device]
+
+
+class _Lines:
+    """JSON objects, one a line, from bytes that arrive in pieces. A reset may tear a line."""
+
+    def __init__(self) -> None:
+        self._rest = b""
+
+    def feed(self, data: bytes) -> list[Message]:
+        *lines, self._rest = (self._rest + data).split(b"\n")
+        messages = []
+        for line in lines:
+            with suppress(ValueError):
+                if isinstance(message := json.loads(line), dict):
+                    messages.append(message)
+        return messages
+
+
+class Guest:
+    def __init__(self, qemu: "subprocess.Popen[bytes]", run_dir: Path, sockets: Path) -> None:
+        self._qemu, self._run_dir, self._sockets = qemu, run_dir, sockets
+        self._journal_at = 0
+        self._journal_lines, self._monitor_lines = _Lines(), _Lines()
+        self._monitor = socket.socket(socket.AF_UNIX)
+
+    def connect_monitor(self) -> None:
+        while self._monitor.connect_ex(str(self._sockets / "monitor")):
+            self.check_alive()
+            time.sleep(0.1)
+        self._monitor.sendall(b'{"execute": "qmp_capabilities"}\n')
+        self._monitor.setblocking(False)
+
+    def close(self) -> None:
+        self._monitor.close()
+
+    def check_alive(self) -> None:
+        if self._qemu.poll() is not None:
+            said = files.read_attribute(self._run_dir / "qemu.log")
+            raise GuestLost(f"QEMU has ended: {said or 'the guest powered off'}", self.hint)
+
+    @property
+    def hint(self) -> str:
+        return f"see {self._run_dir / 'console.log'}; running the lab again resumes the run"
+
+    def events(self) -> list[str]:
+        """What QEMU has reported since the last call, such as WATCHDOG and RESET."""
+        try:
+            data = self._monitor.recv(1 << 20)
+        except (BlockingIOError, ConnectionError):
+            return []
+        return [m["event"] for m in self._monitor_lines.feed(data) if "event" in m]
+
+    def journal(self) -> list[Message]:
+        """autoosd's journal entries since the last call."""
+        with (self._run_dir / "journal.jsonl").open("rb") as file:
+            file.seek(self._journal_at)
+            data = file.read()
+        self._journal_at += len(data)
+        return self._journal_lines.feed(data)
+
+    def run(self, *argv: str, patience: float = 600) -> Completed:
+        """Run a command as root. If a reboot cuts it short, it is run again in the next boot."""
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline:
+            self.check_alive()
+            with suppress(OSError, KeyError), socket.socket(socket.AF_UNIX) as agent:
+                agent.connect(str(self._sockets / "agent"))
+                if completed := self._execute(agent, argv, deadline):
+                    return completed
+            time.sleep(1)
+        raise GuestLost(f"the guest did not finish {argv[0]} in {patience:.0f} s", self.hint)
+
+    def _execute(
+        self, agent: socket.socket, argv: tuple[str, ...], deadline: float
+    ) -> Completed | None:
+        # Requests that nobody heard wait in the channel. Skip their answers until ours comes.
+        token = random.randrange(1 << 31)
+        self._call(agent, "guest-sync", {"id": token}, expected=token)
+        request = {"path": argv[0], "arg": argv[1:], "capture-output": True}
+        child = self._call(agent, "guest-exec", request)
+        while time.monotonic() < deadline:
+            time.sleep(0.5)
+            state = self._call(agent, "guest-exec-status", child)
+            if state["exited"]:
+                streams = (base64.b64decode(state.get(f"{s}-data", "")) for s in ("out", "err"))
+                return Completed(state["exitcode"], *(s.decode(errors="replace") for s in streams))
+        return None
+
+    @staticmethod
+    def _call(agent: socket.socket, name: str, arguments: Message, expected: Any = None) -> Any:
+        agent.settimeout(5 if expected else 20)
+        agent.sendall(json.dumps({"execute": name, "arguments": arguments}).encode() + b"\n")
+        lines = _Lines()
+        while data := agent.recv(1 << 20):
+            for reply in lines.feed(data):
+                if expected in (None, reply.get("return")):
+                    return reply["return"]
+        raise ConnectionError
+
+    def power_off(self) -> None:
+        with suppress(GuestLost, subprocess.TimeoutExpired):
+            self.run("systemctl", "--no-block", "poweroff", patience=60)
+            self._qemu.wait(60)
+
+
+@contextmanager
+def booted(run_dir: Path, plan: Plan, forwards: Forwards, counted: bool = True) -> Iterator[Guest]:
+    """The guest, from power-on to the end of the block. QEMU never outlives this process."""
+    journal = run_dir / "journal.jsonl"
+    journal.write_bytes(b"")
+    # Not in the run's folder: a socket's path has at most 107 bytes.
+    with tempfile.TemporaryDirectory() as folder, (run_dir / "qemu.log").open("wb") as log:
+        sockets = Path(folder)
+        listen = "server=on,wait=off"
+        argv = [
+            *command_line(run_dir, plan, forwards, counted),
+            *("-qmp", f"unix:{sockets}/monitor,{listen}"),
+            *_port("org.qemu.guest_agent.0", f"socket,path={sockets}/agent,{listen}"),
+            *_port("lab.journal", f"file,path={_escaped(journal)},append=on"),
+            *("-chardev", f"file,id=console,path={_escaped(run_dir / 'console.log')},append=on"),
+            *("-serial", "chardev:console"),
+        ]
+        with process.started(argv, output=log) as qemu:
+            guest = Guest(qemu, run_dir, sockets)
+            try:
+                guest.connect_monitor()
+                yield guest
+            finally:
+                guest.close()
+
+
+def interact(run_dir: Path, plan: Plan) -> None:
+    """The guest's console on this terminal. Nothing is written to its disk."""
+    argv = [
+        *command_line(run_dir, plan, {}, counted=False),
+        *_port("lab.journal", "null"),
+        *("-snapshot", "-serial", "mon:stdio"),
+    ]
+    with process.started(argv, output=None, errors=None, interactive=True) as qemu:
+        qemu.wait()

@@ -1,0 +1,74 @@
+"""Typed records. Hides the differences between pydantic 1 and 2: distributions ship both."""
+
+import difflib
+import json
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pydantic
+
+M = TypeVar("M", bound="Model")
+_V2 = not pydantic.VERSION.startswith("1.")
+
+
+class SchemaError(ValueError):
+    """Data does not fit its model. The message names the field, and never repeats its value."""
+
+
+class Model(pydantic.BaseModel):
+    if TYPE_CHECKING or _V2:
+        model_config = pydantic.ConfigDict(extra="forbid", protected_namespaces=())
+    else:
+
+        class Config:
+            extra = "forbid"
+
+    @classmethod
+    def load(cls: type[M], data: object) -> M:
+        try:
+            return cls.model_validate(data) if _V2 else cls.parse_obj(data)
+        except pydantic.ValidationError as error:
+            raise SchemaError(_describe(cls, error)) from None
+
+    @classmethod
+    def load_json(cls: type[M], text: str | bytes) -> M:
+        return cls.load(parse_json(text))
+
+    def dump(self) -> dict[str, Any]:
+        return self.model_dump() if _V2 else self.dict()
+
+    def dump_json(self) -> str:
+        return json.dumps(self.dump(), separators=(",", ":"))
+
+
+def parse_json(text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise SchemaError("not JSON") from None
+
+
+def resolve_self_reference(model: type[Model]) -> None:
+    if not _V2:
+        model.update_forward_refs()
+
+
+def _field_types(model: Any) -> dict[str, Any]:
+    if not (isinstance(model, type) and issubclass(model, Model)):
+        # `Table | None` stands for its table.
+        members = getattr(model, "__args__", ())
+        return _field_types(members[0]) if members else {}
+    fields: dict[str, Any] = model.model_fields if _V2 else vars(model)["__fields__"]
+    return {name: field.annotation for name, field in fields.items()}
+
+
+def _describe(model: type[Model], error: pydantic.ValidationError) -> str:
+    # A mistyped name also makes the right one missing, so the unknown name explains more.
+    first = min(error.errors(), key=lambda entry: "extra" not in entry["type"])
+    path = [str(part) for part in first["loc"]]
+    if "extra" not in first["type"]:
+        return f"{'.'.join(path) or 'the document'}: {first['msg']}"
+    known = _field_types(model)
+    for part in path[:-1]:
+        known = _field_types(known.get(part))
+    guess = difflib.get_close_matches(path[-1], list(known), n=1)
+    return f"unknown name {'.'.join(path)}" + (f" (did you mean {guess[0]}?)" if guess else "")

@@ -1,0 +1,1 @@
+"""What to try next, and which result is the champion."""

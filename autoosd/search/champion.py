@@ -1,0 +1,28 @@
+"""Who is champion. Only measurement decides."""
+
+from collections.abc import Iterable
+from typing import Protocol, TypeVar
+
+from autoosd.bench.verdict import Comparison
+
+
+class Result(Protocol):
+    @property
+    def against_baseline(self) -> Comparison | None: ...
+
+    @property
+    def against_stock(self) -> Comparison | None: ...
+
+
+R = TypeVar("R", bound=Result)
+
+
+def champion(results: Iterable[R]) -> R | None:
+    """In the order given, each that beats its baseline, stock and the champion takes over."""
+    best, best_ratio = None, 1.0
+    for result in results:
+        own, stock = result.against_baseline, result.against_stock
+        proved = own and stock and own.verdict == stock.verdict == "better"
+        if proved and stock and stock.low and stock.low > best_ratio:
+            best, best_ratio = result, stock.ratio
+    return best

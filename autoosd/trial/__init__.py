@@ -1,0 +1,1 @@
+"""One candidate through build, jump, health check and measurement, across reboots."""

@@ -1,0 +1,134 @@
+"""The campaign's state machine, as pure functions.
+
+The daemon dies at every jump. So all that it does follows from one question: given what is
+stored and the kernel that is running, what comes next?
+"""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autoosd.settings import CampaignSettings
+from autoosd.trial.records import Campaign, Role, Trial
+
+VOID_BOOT_LIMIT = 5
+BARREN_ROUND_LIMIT = 2
+
+
+class Step(enum.Enum):
+    PROPOSE = enum.auto()
+    START = enum.auto()
+    BUILD = enum.auto()
+    JUMP = enum.auto()
+    ARRIVE = enum.auto()
+    CHECK = enum.auto()
+    MEASURE = enum.auto()
+    JUDGE = enum.auto()
+    CANCEL_JUMP = enum.auto()
+    RECORD_RESET = enum.auto()
+    GO_HOME = enum.auto()
+    FINISH = enum.auto()
+    EXIT = enum.auto()
+
+
+@dataclass(frozen=True)
+class Running:
+    boot_id: str
+    release: str
+    nonce: str | None = None  # None in a boot that came through firmware
+    armed: bool = False
+
+    @property
+    def at_home(self) -> bool:
+        return self.nonce is None and not self.armed
+
+
+def current_trial(trials: Sequence[Trial]) -> Trial | None:
+    return next((trial for trial in trials if trial.phase != "ended"), None)
+
+
+def decide(
+    campaign: Campaign, trials: Sequence[Trial], running: Running, budget: CampaignSettings
+) -> Step:
+    trial = current_trial(trials)
+    if trial and (boot := trial.open_boot):
+        if running.boot_id == boot.origin:
+            return Step.CANCEL_JUMP
+        if running.nonce != boot.nonce or boot.boot_id not in (None, running.boot_id):
+            return Step.RECORD_RESET
+        return {"jumping": Step.ARRIVE, "checking": Step.CHECK}.get(boot.phase, Step.MEASURE)
+    booting = trial if trial and trial.phase == "booting" and campaign.status == "active" else None
+    if booting and booting.measured == len(booting.schedule):
+        return Step.JUDGE
+    if not running.at_home:
+        # Only a boot that has just proved itself is trusted to start the next one.
+        last = booting.boots[-1] if booting and booting.boots else None
+        proved = last and last.phase == "measured" and last.boot_id == running.boot_id
+        return Step.JUMP if proved else Step.GO_HOME
+    if campaign.status != "active":
+        return Step.EXIT
+    if reason_to_finish(campaign, trials, running, budget):
+        return Step.FINISH
+    if not trial:
+        return Step.PROPOSE
+    return {"queued": Step.START, "building": Step.BUILD}.get(trial.phase, Step.JUMP)
+
+
+def reason_to_finish(
+    campaign: Campaign, trials: Sequence[Trial], running: Running, budget: CampaignSettings
+) -> str | None:
+    if running.release != campaign.stock.release:
+        return f"the stock kernel changed to {running.release}"
+    trial = current_trial(trials)
+    if trial and trial.phase != "queued":
+        return None  # a trial that has started is finished, whatever the budget
+    if sum(trial.phase == "ended" for trial in trials) >= budget.trials:
+        return "its budget of trials is spent"
+    if hours_spent(trials) >= budget.hours:
+        return "its budget of hours is spent"
+    if not trial and campaign.barren_rounds >= BARREN_ROUND_LIMIT:
+        return "the advisor has nothing more to try"
+    return None
+
+
+def hours_spent(trials: Sequence[Trial]) -> float:
+    return sum(sum(trial.seconds.values()) for trial in trials) / 3600
+
+
+def schedule(roles: Sequence[Role], boots: int) -> list[Role]:
+    """Forwards, then backwards, and so on: slow drift then falls on every kernel alike."""
+    return [role for turn in range(boots) for role in (roles[::-1] if turn % 2 else roles)]
+
+
+def void_boot(trial: Trial, cause: str) -> None:
+    """Close the open boot, blaming no kernel."""
+    boot = trial.boots[-1]
+    boot.phase, boot.cause = "void", cause
+    if sum(other.phase == "void" for other in trial.boots) >= VOID_BOOT_LIMIT:
+        trial.end("abandoned", f"{VOID_BOOT_LIMIT} boots came to nothing; the last: {cause}")
+
+
+def fail_boot(campaign: Campaign, trial: Trial, cause: str) -> None:
+    """Close the open boot as failed, and draw the consequences."""
+    boot = trial.boots[-1]
+    # A jump that never lands may be the fault of the kernel that it left.
+    left_candidate = boot.phase == "jumping" and any(
+        other.role == "candidate" and other.boot_id == boot.origin for other in trial.boots
+    )
+    boot.phase, boot.cause = "failed", cause
+    if boot.role == "candidate":
+        trial.end("failed", cause)
+    elif left_candidate:
+        trial.end("failed", f"the jump out of the candidate failed: {cause}")
+    elif sum(other.phase == "failed" and other.role == boot.role for other in trial.boots) > 1:
+        # Once may be a power cut. Twice is the kernel.
+        give_up_on(boot.role, campaign, trial, cause)
+
+
+def give_up_on(role: Role, campaign: Campaign, trial: Trial, cause: str) -> None:
+    """Without a kernel to compare with, nothing can be judged against it."""
+    trial.end("abandoned", f"the {role} kernel itself failed: {cause}")
+    if role == "stock":
+        campaign.status, campaign.note = "failed", trial.cause
+    else:
+        campaign.baseline = None

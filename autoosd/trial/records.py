@@ -1,0 +1,87 @@
+"""What is stored about a campaign. A change here is a change of the stored format."""
+
+from typing import Literal
+
+from autoosd.bench.sample import Sample
+from autoosd.bench.verdict import Comparison
+from autoosd.kexec.image import Kernel
+from autoosd.knobs import Change, Refusal
+from autoosd.schema import Model
+from autoosd.world.snapshot import Snapshot
+
+Role = Literal["stock", "baseline", "candidate"]
+Status = Literal["active", "paused", "finished", "stopped", "failed"]
+Outcome = Literal["measured", "failed", "abandoned"]
+# A `void` boot was cut short by something that says nothing about its kernel.
+BootPhase = Literal["jumping", "checking", "measuring", "measured", "failed", "void"]
+
+
+class Campaign(Model):
+    id: int = 0
+    status: Status = "active"
+    note: str = ""  # why it is not active
+    objective: str
+    advisor: str
+    started: float
+    stock: Kernel
+    cmdline: str
+    modules: list[str] = []  # those that every built kernel must have
+    baseline: str | None = None  # a stored config; None while Kconfig is not being tuned
+    rounds: int = 0
+    barren_rounds: int = 0  # in a row
+    refused: list[Refusal] = []
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("active", "paused")
+
+
+class Boot(Model):
+    role: Role
+    nonce: str
+    phase: BootPhase = "jumping"
+    origin: str  # the boot ID that the jump started from
+    jumped_at: float
+    boot_id: str | None = None
+    cause: str = ""
+    sample: Sample | None = None
+
+    @property
+    def open(self) -> bool:
+        return self.phase in ("jumping", "checking", "measuring")
+
+
+class Trial(Model):
+    id: int = 0
+    campaign: int
+    advisor: str
+    changes: list[Change]
+    config: str | None = None  # a stored config; None for boot parameters on the stock kernel
+    baseline: str | None = None  # the stored config that `config` is judged against
+    phase: Literal["queued", "building", "booting", "ended"] = "queued"
+    outcome: Outcome | None = None
+    cause: str = ""
+    kernels: dict[str, Kernel] = {}  # by role
+    schedule: list[Role] = []
+    before: Snapshot | None = None
+    boots: list[Boot] = []
+    against_baseline: Comparison | None = None
+    against_stock: Comparison | None = None
+    seconds: dict[str, float] = {}
+
+    @property
+    def open_boot(self) -> Boot | None:
+        return self.boots[-1] if self.boots and self.boots[-1].open else None
+
+    @property
+    def measured(self) -> int:
+        return sum(boot.phase == "measured" for boot in self.boots)
+
+    def samples(self, role: Role) -> list[Sample]:
+        return [boot.sample for boot in self.boots if boot.role == role and boot.sample]
+
+    def spend(self, phase: str, seconds: float) -> None:
+        self.seconds[phase] = round(self.seconds.get(phase, 0.0) + max(seconds, 0.0), 1)
+
+    def end(self, outcome: Outcome, cause: str = "") -> None:
+        self.phase, self.outcome, self.cause, self.before = "ended", outcome, cause, None

@@ -1,0 +1,191 @@
+"""The steps of one trial. Each commits its transition before the side effect that follows."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from autoosd.bench.quick import BusyError
+from autoosd.bench.verdict import compare
+from autoosd.build.builder import Builder
+from autoosd.errors import KernelError
+from autoosd.host.journal import Event, report, show_status
+from autoosd.host.process import ProgramError
+from autoosd.kexec.image import Kernel
+from autoosd.knobs import of_kind
+from autoosd.settings import BenchSettings
+from autoosd.trial import machine
+from autoosd.trial.board import NONCE_PARAMETER, Board
+from autoosd.trial.records import Boot, Campaign, Role, Trial
+from autoosd.trial.store import Store
+
+_LONGEST_JUMP = 3600.0  # more is a clock that was set, or a machine that was off
+_MOMENT = {
+    "jumping": "before the daemon started",
+    "checking": "during the health check",
+    "measuring": "during the measurement",
+}
+
+
+@dataclass
+class Steps:
+    store: Store
+    board: Board
+    builder: Callable[[], Builder]
+    bench: BenchSettings
+    campaign: Campaign
+    trial: Trial
+
+    def build(self) -> None:
+        trial, campaign = self.trial, self.campaign
+        kernels: dict[Role, Kernel] = {"stock": campaign.stock}
+        if not trial.config:
+            kernels["candidate"] = campaign.stock
+        elif not trial.baseline:
+            trial.end("abandoned", "there is no working baseline to judge it against")
+        else:
+            with self._timed("build"):
+                self._add_kernel(kernels, "baseline", trial.baseline)
+                if "baseline" in kernels:
+                    self._add_kernel(kernels, "candidate", trial.config)
+        if trial.phase == "building":
+            trial.kernels = {str(role): kernel for role, kernel in kernels.items()}
+            trial.schedule = machine.schedule(list(kernels), self.bench.boots)
+            with self._timed("health"):
+                trial.before = self.board.prepare()
+            trial.phase = "booting"
+        self._commit()
+
+    def _add_kernel(self, kernels: dict[Role, Kernel], role: Role, digest: str) -> None:
+        config = self.store.config(digest)
+        doing = f"trial {self.trial.id}: building the {role} kernel"
+        try:
+            kernel = self.board.installed(config)
+            if not kernel:
+                report(Event.BUILDING, doing, trial=self.trial.id, role=role)
+                bundle = self.builder().build(
+                    config, lambda objects: show_status(f"{doing}, {objects} objects so far")
+                )
+                initrd = self.campaign.stock.initrd is not None
+                kernel = self.board.install(bundle, config, self.campaign.modules, initrd)
+            kernels[role] = kernel
+        except KernelError as error:
+            if role == "candidate":
+                self.trial.end("failed", str(error))
+            else:
+                machine.give_up_on(role, self.campaign, self.trial, str(error))
+
+    def jump(self) -> bool:
+        """Returns whether the machine is on its way."""
+        trial = self.trial
+        role = trial.schedule[trial.measured]
+        origin = self.board.running().boot_id
+        boot = Boot(role=role, nonce=secrets.token_hex(8), origin=origin, jumped_at=time.time())
+        trial.boots.append(boot)
+        self._commit()
+        self._report(Event.JUMPING, f"jumping into the {role} kernel")
+        tuned = of_kind(trial.changes, "cmdline") if role == "candidate" else []
+        parameters = [
+            *(change.setting for change in tuned),
+            f"autoosd.trial={trial.id}:{role}",
+            f"{NONCE_PARAMETER}={boot.nonce}",
+        ]
+        try:
+            self.board.jump(trial.kernels[role], self.campaign.cmdline, parameters)
+        except KernelError as error:
+            self._fail(f"the kernel does not load: {error}")
+            return False
+        return True
+
+    def arrive(self) -> None:
+        boot = self._count_jump()
+        boot.phase, boot.boot_id = "checking", self.board.running().boot_id
+        self._commit()
+        self.board.claim_boot()
+
+    def check(self) -> None:
+        assert self.trial.before
+        self._report(Event.CHECKING, "checking the machine's health")
+        with self._timed("health"):
+            ailments = self.board.ailments(self.trial.before)
+        if ailments:
+            more = f"; and {len(ailments) - 5} more" if len(ailments) > 5 else ""
+            self._fail(f"the health check failed: {'; '.join(ailments[:5])}{more}")
+        else:
+            self.trial.boots[-1].phase = "measuring"
+            self._commit()
+
+    def measure(self) -> None:
+        boot = self.trial.boots[-1]
+        self._report(Event.MEASURING, f"measuring the {boot.role} kernel")
+        try:
+            with self._timed("measure"):
+                boot.sample = self.board.measure()
+        except BusyError as error:
+            self._void(str(error))
+        except ProgramError as error:
+            self._fail(f"the benchmark failed: {error.cause}")
+        else:
+            boot.phase = "measured"
+            self._commit()
+
+    def judge(self) -> None:
+        trial, margin = self.trial, self.bench.margin_percent
+        stock, candidate = trial.samples("stock"), trial.samples("candidate")
+        trial.against_baseline = compare(trial.samples("baseline") or stock, candidate, margin)
+        trial.against_stock = compare(stock, candidate, margin)
+        trial.end("measured")
+        self._commit()
+
+    def cancel_jump(self) -> None:
+        self.board.cancel_jump()
+        self._void("the jump did not happen")
+
+    def record_reset(self) -> None:
+        boot = self.trial.boots[-1]
+        if boot.phase == "jumping":
+            self._count_jump()
+        self._fail(f"{self.board.reset_cause()} {_MOMENT[boot.phase]}")
+
+    def _count_jump(self) -> Boot:
+        boot = self.trial.boots[-1]
+        self.trial.spend("jump", min(time.time() - boot.jumped_at, _LONGEST_JUMP))
+        return boot
+
+    def _void(self, cause: str) -> None:
+        self._report(Event.BOOT_LOST, cause)
+        machine.void_boot(self.trial, cause)
+        self._commit()
+
+    def _fail(self, cause: str) -> None:
+        self._report(Event.BOOT_LOST, cause)
+        machine.fail_boot(self.campaign, self.trial, cause)
+        self._commit()
+
+    def _commit(self) -> None:
+        trial = self.trial
+        self.store.save(self.campaign, trial)
+        if trial.outcome:
+            verdict = trial.against_baseline
+            report(
+                Event.TRIAL_ENDED,
+                f"trial {trial.id} {trial.outcome}: {verdict or trial.cause}",
+                trial=trial.id,
+                outcome=trial.outcome,
+                verdict=verdict.verdict if verdict else "",
+            )
+
+    def _report(self, event: Event, text: str) -> None:
+        trial = self.trial
+        boot, boots = trial.measured + 1, len(trial.schedule)
+        message = f"trial {trial.id}, boot {boot} of {boots}: {text}"
+        report(event, message, trial=trial.id, boot=boot, boots=boots, role=trial.boots[-1].role)
+
+    @contextmanager
+    def _timed(self, phase: str) -> Iterator[None]:
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            self.trial.spend(phase, time.monotonic() - start)

@@ -1,0 +1,137 @@
+"""The state directory: one SQLite file, and a marker that makes the next boot resume."""
+
+import sqlite3
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from autoosd.errors import AutoosdError
+from autoosd.host import files
+from autoosd.kconfig import config as configs
+from autoosd.kconfig.config import Config
+from autoosd.schema import M, SchemaError
+from autoosd.trial.records import Campaign, Trial
+
+FORMAT_VERSION = 1
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE campaigns (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
+CREATE TABLE trials (
+    id INTEGER PRIMARY KEY,
+    campaign INTEGER NOT NULL REFERENCES campaigns,
+    record TEXT NOT NULL
+);
+CREATE INDEX trials_by_campaign ON trials (campaign);
+CREATE TABLE configs (digest TEXT PRIMARY KEY, text TEXT NOT NULL);
+CREATE TABLE modules (name TEXT PRIMARY KEY);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class DaemonRunning(AutoosdError):
+    pass
+
+
+def writer_lock(directory: Path) -> AbstractContextManager[None]:
+    """Whoever holds this is the only one that changes the state."""
+    busy = DaemonRunning("autoosd is running already", "see `autoosctl status`")
+    return files.locked(directory / "lock", busy)
+
+
+class Store:
+    def __init__(self, directory: Path, writable: bool = False) -> None:
+        self.directory = directory
+        self._marker = directory / "active"
+        path = directory.absolute() / "state.sqlite"
+        if writable:
+            directory.mkdir(parents=True, exist_ok=True)
+        # `rw` falls back to reading for those who may not write, and never creates the file.
+        uri = f"{path.as_uri()}?mode={'rwc' if writable else 'rw'}"
+        self._db = _connect(uri if writable or path.exists() else ":memory:")
+        version = self._db.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT_VERSION:
+            self.close()
+            raise AutoosdError(
+                f"{path} has format {version}, and this autoosd knows only {FORMAT_VERSION}",
+                "install the newer autoosd that wrote it",
+            )
+        if version == 0:
+            if not writable:
+                self.close()
+                self._db = _connect(":memory:")
+            self._db.executescript(_SCHEMA)
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    def save(self, *records: Campaign | Trial) -> None:
+        """Store all or none. A record that has no id yet is given one."""
+        with self._transaction():
+            for record in records:
+                table = "trials" if isinstance(record, Trial) else "campaigns"
+                if not record.id:
+                    query = f"SELECT coalesce(max(id), 0) + 1 FROM {table}"
+                    record.id = self._db.execute(query).fetchone()[0]
+                owner = [record.campaign] if isinstance(record, Trial) else []
+                row = [record.id, *owner, record.dump_json()]
+                self._db.execute(f"REPLACE INTO {table} VALUES ({','.join('?' * len(row))})", row)
+
+    def _select(self, model: type[M], rest: str, *values: int) -> list[M]:
+        try:
+            rows = self._db.execute(f"SELECT record FROM {rest}", values)
+            return [model.load_json(text) for (text,) in rows]
+        except SchemaError as error:
+            raise sqlite3.DatabaseError(f"a record is damaged ({error})") from None
+
+    def campaign(self) -> Campaign | None:
+        """The latest campaign."""
+        return next(iter(self._select(Campaign, "campaigns ORDER BY id DESC LIMIT 1")), None)
+
+    def trials(self, campaign: Campaign | None = None) -> list[Trial]:
+        if campaign:
+            return self._select(Trial, "trials WHERE campaign = ? ORDER BY id", campaign.id)
+        return self._select(Trial, "trials ORDER BY id")
+
+    def trial(self, number: int) -> Trial | None:
+        return next(iter(self._select(Trial, "trials WHERE id = ?", number)), None)
+
+    def save_config(self, config: Config) -> str:
+        digest = configs.digest(config)
+        self._db.execute("REPLACE INTO configs VALUES (?, ?)", (digest, configs.render(config)))
+        return digest
+
+    def config(self, digest: str) -> Config:
+        row = self._db.execute("SELECT text FROM configs WHERE digest = ?", (digest,)).fetchone()
+        return configs.parse(row[0], "a stored config")
+
+    def remember_modules(self, names: Collection[str]) -> set[str]:
+        """Add to the modules that the stock kernel was ever seen to use, and return them all."""
+        with self._transaction():
+            self._db.executemany("INSERT OR IGNORE INTO modules VALUES (?)", [(n,) for n in names])
+        return {name for (name,) in self._db.execute("SELECT name FROM modules")}
+
+    @property
+    def resumes_at_boot(self) -> bool:
+        return self._marker.exists()
+
+    def resume_at_boot(self, wanted: bool) -> None:
+        if wanted:
+            self._marker.touch()
+        else:
+            self._marker.unlink(missing_ok=True)
+        files.sync(self.directory)
+
+
+def _connect(uri: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None)
+    # A rollback journal, because WAL would need readers to write. EXTRA also syncs its removal,
+    # which is the moment of commit.
+    connection.execute("PRAGMA synchronous = EXTRA")
+    return connection

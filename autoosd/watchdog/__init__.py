@@ -1,0 +1,1 @@
+"""The hardware watchdog, and the guard that feeds it."""

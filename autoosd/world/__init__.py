@@ -1,0 +1,1 @@
+"""What the machine looks like, and whether a boot has damaged it."""
