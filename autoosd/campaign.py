@@ -9,7 +9,7 @@ from autoosd.build.builder import Builder
 from autoosd.host import cmdline
 from autoosd.host.journal import Event, report
 from autoosd.kconfig.config import Config
-from autoosd.search.champion import champion
+from autoosd.search.champion import champion, surviving
 from autoosd.search.proposal import propose
 from autoosd.settings import Settings
 from autoosd.trial import machine
@@ -118,9 +118,9 @@ class Driver:
         assert trial
         self._tidy(trials, keep_baseline=True)
         if best:
-            own = {change.knob for change in trial.changes}
-            trial.changes = [c for c in best.changes if c.knob not in own] + trial.changes
             trial.config = trial.config or best.config
+            config = self.store.config(trial.config) if trial.config else {}
+            trial.changes = [*surviving(best.changes, trial.changes, config), *trial.changes]
         trial.baseline = campaign.baseline if trial.config else None
         trial.phase = "building"
         self.store.save(trial)

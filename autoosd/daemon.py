@@ -80,6 +80,7 @@ def _serve(store: Store, settings: Settings) -> None:
         if not campaign or campaign.ended:
             campaign = _new_campaign(store, settings)
         campaign.status, campaign.note = "active", ""
+        store.hold_reserve()
         store.save(campaign)
         store.resume_at_boot(True)
         report(
@@ -121,6 +122,7 @@ def _on_error(store: Store, error: AutoosdError) -> None:
     campaign = store.campaign()
     if campaign and campaign.status == "active":
         jump.unload()
+        store.release_reserve()
         leave(store, campaign, "paused", str(error))
 
 

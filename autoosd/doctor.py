@@ -65,6 +65,7 @@ class Doctor:
             (self.suite, "cmdline"),
             (self.disk, "cmdline"),
             (self.lockdown, "kconfig"),
+            (self.modules, "kconfig"),
             (self.initramfs, "kconfig"),
             (self.source, "kconfig"),
         ]
@@ -119,6 +120,14 @@ class Doctor:
     def lockdown(self) -> str:
         jump.check_unsigned_allowed()
         return "unsigned kernels may load"
+
+    def modules(self) -> str:
+        if foreign := sorted(kernel.out_of_tree_modules()):
+            raise AutoosdError(
+                f"a built kernel would lack {', '.join(foreign)}, which its source does not hold",
+                "unload them if the machine can do without",
+            )
+        return "every loaded module is part of the kernel's source"
 
     def initramfs(self) -> str:
         with suppress(AutoosdError):

@@ -3,8 +3,6 @@
 import errno
 import sqlite3
 
-DISK_FULL_HINT = "free some space, then try again"
-
 
 def one_line(text: str, limit: int = 600) -> str:
     """Make foreign text fit for a terminal or a log: no line breaks, no control codes."""
@@ -32,21 +30,30 @@ class KernelError(AutoosdError):
     """One kernel does not build or load. That ends its trial, and not the campaign."""
 
 
+class DiskFull(AutoosdError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, "free some space, then try again")
+
+
 EXPECTED = (AutoosdError, OSError, sqlite3.DatabaseError)
 
 
 def explain(error: Exception) -> AutoosdError:
-    """Give any of the EXPECTED errors a cause and a hint."""
+    """Give any error a cause and a hint."""
     if isinstance(error, AutoosdError):
         return error
     if isinstance(error, OSError):
         where = f" ({error.filename})" if error.filename else ""
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return AutoosdError(f"the disk is full{where}", DISK_FULL_HINT)
-        hint = "run this as root" if isinstance(error, PermissionError) else "check the path"
+            return DiskFull(f"the disk is full{where}")
+        hint = "check the path" if error.filename else "see `dmesg`"
+        if isinstance(error, PermissionError):
+            hint = "run this as root"
         return AutoosdError(f"{error.strerror or error}{where}", hint)
+    if not isinstance(error, sqlite3.DatabaseError):
+        return AutoosdError(f"unexpected {error!r}", "this is a bug")
     if "disk is full" in str(error):
-        return AutoosdError("the disk that holds the campaign's state is full", DISK_FULL_HINT)
+        return DiskFull("the disk that holds the campaign's state is full")
     return AutoosdError(
         f"the campaign's state cannot be used: {error}",
         "check the state directory's disk, free space and permissions",

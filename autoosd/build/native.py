@@ -109,6 +109,7 @@ class NativeBuilder:
         return self._cache_dir / "builds" / f"{key}.tar"
 
     def build(self, config: Config, progress: Progress) -> Path:
+        config = sanitize(config)
         key = self.key(config)
         path = self.bundle_path(key)
         with files.locked(self._cache_dir / "build.lock"):
@@ -124,7 +125,7 @@ class NativeBuilder:
         objects, staging = self._cache_dir / "objects", self._cache_dir / "staging"
         log = self.bundle_path(key).with_suffix(".log")
         files.write_text(log, "")
-        resolved = self.resolve(sanitize(config))
+        resolved = self.resolve(config)
         files.write_text(objects / ".config", configs.render(resolved))
         files.remove_tree(staging)
         common = [f"-j{self._jobs}", f"LOCALVERSION=-{self._flavour}-{key[:12]}"]

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from autoosd.errors import DISK_FULL_HINT, AutoosdError, InputError
+from autoosd.errors import AutoosdError, DiskFull, InputError
 
 
 def read_user_text(path: Path, limit: int) -> str:
@@ -114,7 +114,4 @@ def require_space(path: Path, mebibytes: int) -> None:
     """Stop before the disk fills: other services on this machine need it too."""
     free = shutil.disk_usage(nearest_existing(path)).free >> 20
     if free < mebibytes:
-        raise AutoosdError(
-            f"the disk is too full: {path} has {free} MiB free and needs {mebibytes}",
-            DISK_FULL_HINT,
-        )
+        raise DiskFull(f"the disk is too full: {path} has {free} MiB free and needs {mebibytes}")

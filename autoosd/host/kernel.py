@@ -29,3 +29,8 @@ def uptime() -> float:
 def loaded_modules() -> set[str]:
     lines = (read_attribute(Path("/proc/modules")) or "").splitlines()
     return {line.split()[0] for line in lines}
+
+
+def out_of_tree_modules() -> set[str]:
+    taints = {name: read_attribute(Path("/sys/module", name, "taint")) for name in loaded_modules()}
+    return {name for name, taint in taints.items() if taint and "O" in taint}

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from autoosd.errors import DISK_FULL_HINT, AutoosdError
+from autoosd.errors import AutoosdError, DiskFull
 
 Argv = Sequence[str | Path]
 _SYSTEM_PATH = "/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/bin"
@@ -89,4 +89,4 @@ def run(
 def check_disk_full(output: str, doing: str) -> None:
     """A full disk is the machine's fault, and must not be blamed on a kernel."""
     if "No space left on device" in output or "Disk quota exceeded" in output:
-        raise AutoosdError(f"the disk filled up during {doing}", DISK_FULL_HINT)
+        raise DiskFull(f"the disk filled up during {doing}")

@@ -1,5 +1,6 @@
 """What the lab prints while it works, with an estimate of the time left."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -60,7 +61,8 @@ class Progress:
     ) -> None:
         self.estimate = Estimate(plan)
         self._builder_dir, self._stream, self._clock = builder_dir, stream, clock
-        self._started = self._counting_from = self._last_line = clock()
+        self._started = self._last_line = clock()
+        self._counting_from = math.inf  # a build for the board itself is not the campaign's
         self._objects = 0
 
     def begin_campaign(self) -> None:

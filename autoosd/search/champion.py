@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import Protocol, TypeVar
 
 from autoosd.bench.verdict import Comparison
+from autoosd.kconfig.config import Config
+from autoosd.knobs import Change
 
 
 class Result(Protocol):
@@ -26,3 +28,14 @@ def champion(results: Iterable[R]) -> R | None:
         if proved and stock and stock.low and stock.low > best_ratio:
             best, best_ratio = result, stock.ratio
     return best
+
+
+def surviving(inherited: Iterable[Change], own: Iterable[Change], config: Config) -> list[Change]:
+    """Those of the champion's changes that a candidate with `own` and `config` still has."""
+    replaced = {change.knob for change in own}
+    return [
+        change
+        for change in inherited
+        if change.knob not in replaced
+        and (change.kind == "cmdline" or config.get(change.knob, "n") == change.new)
+    ]

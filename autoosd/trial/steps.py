@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from autoosd.bench.quick import BusyError
 from autoosd.bench.verdict import compare
 from autoosd.build.builder import Builder
-from autoosd.errors import KernelError
+from autoosd.errors import DiskFull, KernelError, explain
 from autoosd.host.journal import Event, report, show_status
 from autoosd.host.process import ProgramError
 from autoosd.kexec.image import Kernel
@@ -26,6 +26,14 @@ _MOMENT = {
     "checking": "during the health check",
     "measuring": "during the measurement",
 }
+
+
+def _symptom(error: ProgramError | OSError) -> str:
+    """What worked on stock and fails here is this kernel's fault, unless the disk is full."""
+    problem = explain(error)
+    if isinstance(problem, DiskFull):
+        raise problem
+    return problem.cause
 
 
 @dataclass
@@ -107,8 +115,11 @@ class Steps:
     def check(self) -> None:
         assert self.trial.before
         self._report(Event.CHECKING, "checking the machine's health")
-        with self._timed("health"):
-            ailments = self.board.ailments(self.trial.before)
+        try:
+            with self._timed("health"):
+                ailments = self.board.ailments(self.trial.before)
+        except (ProgramError, OSError) as error:
+            ailments = [_symptom(error)]
         if ailments:
             more = f"; and {len(ailments) - 5} more" if len(ailments) > 5 else ""
             self._fail(f"the health check failed: {'; '.join(ailments[:5])}{more}")
@@ -124,8 +135,8 @@ class Steps:
                 boot.sample = self.board.measure()
         except BusyError as error:
             self._void(str(error))
-        except ProgramError as error:
-            self._fail(f"the benchmark failed: {error.cause}")
+        except (ProgramError, OSError) as error:
+            self._fail(f"the benchmark failed: {_symptom(error)}")
         else:
             boot.phase = "measured"
             self._commit()

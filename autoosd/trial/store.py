@@ -1,5 +1,6 @@
 """The state directory: one SQLite file, and a marker that makes the next boot resume."""
 
+import os
 import sqlite3
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,6 +14,7 @@ from autoosd.schema import M, SchemaError
 from autoosd.trial.records import Campaign, Trial
 
 FORMAT_VERSION = 1
+_RESERVE_BYTES = 4 << 20
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE campaigns (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
@@ -42,7 +44,7 @@ def writer_lock(directory: Path) -> AbstractContextManager[None]:
 class Store:
     def __init__(self, directory: Path, writable: bool = False) -> None:
         self.directory = directory
-        self._marker = directory / "active"
+        self._marker, self._reserve = directory / "active", directory / "reserve"
         path = directory.absolute() / "state.sqlite"
         if writable:
             directory.mkdir(parents=True, exist_ok=True)
@@ -116,6 +118,15 @@ class Store:
         with self._transaction():
             self._db.executemany("INSERT OR IGNORE INTO modules VALUES (?)", [(n,) for n in names])
         return {name for (name,) in self._db.execute("SELECT name FROM modules")}
+
+    def hold_reserve(self) -> None:
+        """Set room aside, so that a full disk can still be recorded as the reason for a pause."""
+        with self._reserve.open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES)
+
+    def release_reserve(self) -> None:
+        self._reserve.unlink(missing_ok=True)
+        os.sync()  # a journalling file system frees blocks only when it commits
 
     @property
     def resumes_at_boot(self) -> bool:

@@ -11,6 +11,7 @@ from autoosd.watchdog.chips import Device, find_device
 from autoosd.watchdog.lease import Lease
 
 _CORE = Path("/sys/module/watchdog")
+_CORE_HINT = "add watchdog.stop_on_reboot=0 to the stock command line, and reboot"
 _GUARD_START_SECONDS = 60
 
 
@@ -32,10 +33,7 @@ def preflight() -> Device:
             "unset RuntimeWatchdogSec in /etc/systemd/system.conf, or stop the watchdog daemon",
         )
     if not device.chip.locks and _core_stops_timer() and not (_CORE / "initstate").exists():
-        raise AutoosdError(
-            "this kernel would stop the watchdog at the jump",
-            "add watchdog.stop_on_reboot=0 to the stock command line, and reboot",
-        )
+        raise AutoosdError("this kernel would stop the watchdog at the jump", _CORE_HINT)
     return device
 
 
@@ -48,6 +46,17 @@ def boot_parameters(terms: Lease) -> list[str]:
     return [*find_device(terms.driver).chip.boot_parameters(terms.timeout), terms.boot_parameter]
 
 
+def _reload_core(device: Device) -> None:
+    """`stop_on_reboot` can be set only when the core is loaded."""
+    # A timer that the firmware left running pins its driver. The magic close stops it.
+    device.node.write_bytes(b"V")
+    driver = device.chip.driver
+    for arguments in (["-r", driver, "watchdog"], ["watchdog", "stop_on_reboot=0"], [driver]):
+        process.run(["modprobe", *arguments], hint=_CORE_HINT)
+    if _core_stops_timer():
+        raise AutoosdError("the watchdog core could not be reloaded", _CORE_HINT)
+
+
 def arm(terms: Lease) -> None:
     """From here on, only a reset ends the guard's work."""
     device = find_device(terms.driver)
@@ -55,12 +64,7 @@ def arm(terms: Lease) -> None:
         # The driver sets the chip's lock when the device is next opened.
         (device.sysfs / "nowayout").write_text("1")
     elif _core_stops_timer():
-        hint = "add watchdog.stop_on_reboot=0 to the stock command line, and reboot"
-        for arguments in (["-r", terms.driver, "watchdog"], ["watchdog", "stop_on_reboot=0"]):
-            process.run(["modprobe", *arguments], hint=hint)
-        process.run(["modprobe", terms.driver], hint=hint)
-        if _core_stops_timer():
-            raise AutoosdError("the watchdog core could not be reloaded", hint)
+        _reload_core(device)
     terms.write()
     systemd.systemctl("start", systemd.GUARD_UNIT)
     deadline = time.monotonic() + _GUARD_START_SECONDS

@@ -1,0 +1,98 @@
+"""What goes wrong in practice, in a real guest: one clear line, and a machine on stock."""
+
+import json
+import os
+import shlex
+import shutil
+import time
+
+import pytest
+
+from autoosd.host.journal import Event
+from autoosd.lab.plan import Plan
+from tests.lab.conftest import follower, shell
+
+# A whole settings file, and what the daemon says to it.
+MISTAKES = {
+    "campaign.trails = 3": "unknown name campaign.trails (did you mean trials?); docs/settings.md",
+    'build.source = "/nowhere"': "the kernel source /nowhere does not exist; name a kernel source",
+    'stock.config = "/etc/passwd"': "/etc/passwd is not a kernel config: it sets no CONFIG_ symbol;",
+    'llm = {base_url = "http://127.0.0.1:9/v1", model = "m"}\ncampaign.kconfig = false': (
+        "cannot reach the model at http://127.0.0.1:9/v1"
+    ),
+}
+FILL_THE_DISK = """
+fallocate -l $(($(stat -f -c '%f * %S' /) - 30000000)) /ballast
+cat /dev/zero >>/ballast || true
+"""
+
+
+@pytest.fixture
+def broken_compiler(tmp_path, monkeypatch):
+    """Call it, and the builder's gcc fails on the kernel's first file."""
+    wrapper = tmp_path / "gcc"
+    wrapper.write_text(
+        f'#!/bin/sh\ncase "$*" in *init/version.c) echo "error: out of order" >&2; exit 1;; esac\n'
+        f'exec {shutil.which("gcc")} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    return lambda: monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+
+def wait_for(guest, event, text):
+    deadline = time.monotonic() + 900
+    while time.monotonic() < deadline:
+        for entry in guest.journal():
+            print(entry["MESSAGE"])
+            assert "Traceback" not in entry["MESSAGE"]
+            if entry.get("MESSAGE_ID") == event.value and text in entry["MESSAGE"]:
+                return
+        time.sleep(0.2)
+    raise AssertionError(f"the daemon never said {text!r}")
+
+
+def wait_until_home(guest):
+    deadline = time.monotonic() + 300
+    while "autoosd.nonce" in guest.run("cat", "/proc/cmdline").output:
+        assert time.monotonic() < deadline
+        time.sleep(3)
+    assert "-lean-" in shell(guest, "uname -r")
+
+
+@pytest.mark.long
+def test_each_error_is_explained_and_loses_nothing(lab, broken_compiler):
+    """Run it after the short campaign, which leaves the baseline built."""
+    plan = Plan(board="lean")
+    lab.prepare(plan, print)
+    broken_compiler()
+    with lab.powered(plan, print) as guest:
+        settings = "/etc/autoosd/autoosd.toml"
+        shell(guest, f"mv {settings} /root")
+        for text, message in MISTAKES.items():
+            shell(guest, f"echo {shlex.quote(text)} >{settings}; systemctl start autoosd || true")
+            wait_for(guest, Event.ERROR, message)
+        assert json.loads(shell(guest, "autoosctl status --json"))["status"] == "paused"
+
+        # The objective makes a candidate that no earlier run has built.
+        shell(guest, f"cat /root/autoosd.toml >{settings}; autoosctl stop")
+        shell(guest, f"sed -i '/^.campaign/a objective = \"latency\"' {settings}")
+        shell(guest, "systemctl start autoosd")
+
+        wait_for(guest, Event.CHECKING, "boot 2 of 6")
+        shell(guest, "systemctl stop autoosd")
+        wait_until_home(guest)
+        shell(guest, "autoosctl resume")
+
+        wait_for(guest, Event.CHECKING, "boot 3 of 6")
+        shell(guest, FILL_THE_DISK)
+        wait_for(guest, Event.ERROR, "is full; free some space")
+        wait_until_home(guest)
+        shell(guest, "rm /ballast; systemctl start autoosd")
+
+        wait_for(guest, Event.CAMPAIGN_ENDED, "finished")
+        result = follower(lab, plan, guest).collect(None)
+        guest.power_off()
+    print(result.text)
+    assert [trial["outcome"] for trial in result.trials] == ["measured", "failed"]
+    assert result.trials[1]["cause"].startswith("the build failed: error: out of order; on the")
+    assert result.watchdog_resets == 0

@@ -1,0 +1,46 @@
+"""With no builder: the guest compiles, links and boots its own candidate."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from autoosd.lab.plan import Plan
+from tests.lab.conftest import follower, shell
+
+SETTINGS = """
+campaign.trials = 2
+bench.boots = 3
+watchdog.timeout_seconds = 60
+build.source = "/usr/src/linux-source.tar.xz"
+"""
+
+
+@pytest.mark.long
+def test_the_guest_builds_for_itself(lab):
+    def seed(tree):
+        (tree / "etc/autoosd/autoosd.toml").write_text(SETTINGS)
+        shutil.copy2(lab.root.source, tree / "usr/src")
+        shutil.copytree(lab.builder_dir / "ccache", tree / "var/cache/autoosd/ccache")
+        script = Path(__file__).with_name("seed_native.py").read_text()
+        subprocess.run(["chroot", tree, "/usr/bin/python3", "-I", "-c", script], check=True)
+
+    plan = Plan(board="lean")
+    lab.prepare(plan, print, seed)
+    with lab.powered(plan, print) as guest:
+        result = follower(lab, plan, guest).run()
+        print(result.text)
+        assert [trial["outcome"] for trial in result.trials] == ["measured", "measured"]
+        log = shell(guest, "cat $(ls -t /var/cache/autoosd/builds/*.log | head -1)")
+        counters = shell(guest, "CCACHE_DIR=/var/cache/autoosd/ccache ccache --print-stats")
+        shown = json.loads(shell(guest, "autoosctl show 2 --json"))
+        kernels = shell(guest, "journalctl -o cat -g '^Linux version' _TRANSPORT=kernel")
+        guest.power_off()
+    compiled = int(dict(line.split("\t") for line in counters.splitlines())["cache_miss"])
+    print(f"the guest compiled {compiled} objects; seconds: {shown['seconds']}")
+    assert compiled >= 20
+    assert "  LD      vmlinux\n" in log
+    assert kernels.count(shown["kernels"]["candidate"]["release"]) == 3
+    assert (lab.run_dir("lean") / "builder.log").read_text() == ""

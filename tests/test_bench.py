@@ -1,0 +1,118 @@
+import math
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from autoosd.bench import quick, results
+from autoosd.bench.sample import Sample
+from autoosd.bench.student import critical_value
+from autoosd.bench.verdict import compare
+from autoosd.errors import InputError
+from autoosd.host import process
+from autoosd.settings import BenchSettings
+
+scores = st.lists(st.floats(1, 1e6), min_size=1, max_size=8)
+
+
+def boots(values, control=None):
+    return [Sample(score=value, control=control) for value in values]
+
+
+@pytest.mark.parametrize("freedom", [1, 1.05, 1.5, 2, 3.7, 10, 198, 50_000])
+def test_critical_values_match_scipy(freedom):
+    assert critical_value(0.95, freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_interval_is_welchs_on_the_logarithms(seed):
+    rng = random.Random(seed)
+    old, new = ([rng.gauss(5, s) for _ in range(rng.randint(2, 9))] for s in (0.01, 0.05))
+    expected = stats.ttest_ind(new, old, equal_var=False).confidence_interval(0.95)
+    result = compare(boots(map(math.exp, old)), boots(map(math.exp, new)), 1)
+    assert (math.log(result.low), math.log(result.high)) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("new", "verdict"),
+    [
+        ([105, 105.1, 104.9], "better"),
+        ([95, 95.1, 94.9], "worse"),
+        ([100.5, 100.6, 100.4], "same"),
+        ([100, 100, 100], "same"),
+        ([90, 130, 110], "unsure"),
+        ([150, 150.1], "unsure"),
+        ([150], "unsure"),
+    ],
+)
+def test_verdicts(new, verdict):
+    assert compare(boots([100, 100.1, 99.9]), boots(new), 1).verdict == verdict
+
+
+def test_a_gain_that_the_control_shares_is_not_the_kernels():
+    result = compare(boots([100, 101, 99], control=50), boots([120, 121, 119], control=60), 1)
+    assert result.verdict == "unsure"
+    assert "+20.0%" in result.note
+
+
+@given(scores, scores)
+def test_swapping_the_kernels_inverts_the_result(old, new):
+    forward, backward = compare(boots(old), boots(new), 1), compare(boots(new), boots(old), 1)
+    assert forward.ratio * backward.ratio == pytest.approx(1)
+    opposite = {"better": "worse", "worse": "better"}
+    assert backward.verdict == opposite.get(forward.verdict, forward.verdict)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"1.5\n20\n300.25\n",
+        b"\xef\xbb\xbfscore\r\n 1.5 \r\n\r\n2e1\r\n# warm\r\n300.25",
+        b"Run of Monday\nscore\n1,5\n20\n300,25\n",
+        b'{"score": 1.5}\n{"score": 20, "control": 1, "metrics": {}}\n300.25\n',
+    ],
+)
+def test_result_files_as_people_save_them(tmp_path, saved):
+    (tmp_path / "r").write_bytes(saved)
+    assert [sample.score for sample in results.read(tmp_path / "r")] == [1.5, 20, 300.25]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("score\n", "holds no results"),
+        ("1\ntwo\n", "line 2 is not a number"),
+        ("nan\n1\n", "line 1 is not a number"),
+        ("1\n0\n", "line 2: 0 cannot be a score"),
+        ("1e999\n", "cannot be a score"),
+        ('{"score": NaN}\n', "cannot be a score"),
+        ("1,234\n1,250\n", "may or may not be a decimal mark"),
+        ('{"error": "busy"}\n', "not a line of `bench --json`"),
+    ],
+)
+def test_bad_result_files(tmp_path, text, message):
+    (tmp_path / "r").write_text(text)
+    with pytest.raises(InputError, match=message):
+        results.read(tmp_path / "r")
+
+
+def test_the_suite_compiles_runs_every_test_and_cleans_up(tmp_path):
+    program = quick.compile_once(tmp_path / "cache")
+    sample = quick.summarise(process.run([program, "1", "1", tmp_path]))
+    names = ["syscall", "pipe", "switch", "fork", "exec", "file", "fault", "loopback"]
+    assert list(sample.metrics) == names
+    assert sample.score == pytest.approx(stats.gmean(list(sample.metrics.values())))
+    assert [path.name for path in tmp_path.iterdir()] == ["cache"]
+
+
+def test_an_unsteady_control_spoils_the_run():
+    assert quick.summarise("control 100\ncontrol 99\ncontrol 50\npipe 7\n").control == 99
+    assert quick.summarise("control 100\ncontrol 60\ncontrol 50\npipe 7\n") is None
+
+
+def test_nothing_is_measured_on_a_busy_machine(monkeypatch, tmp_path):
+    monkeypatch.setattr(quick.psutil, "cpu_percent", lambda interval: 80.0)
+    with pytest.raises(quick.BusyError, match="80% busy"):
+        quick.measure(tmp_path / "never-run", BenchSettings(quiet_seconds=1))

@@ -1,0 +1,64 @@
+import errno
+import time
+
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autoosd.errors import AutoosdError, explain
+from autoosd.host import cmdline, files, process
+
+
+def test_the_stock_command_line_keeps_its_quoting_and_its_init_arguments():
+    stock = 'ro dyndbg="file a.c  +p" panic=0 -- single "x  y"'
+    extended = cmdline.extend(stock, ["panic=10"], 200)
+    assert extended == 'ro dyndbg="file a.c  +p" panic=0 panic=10 -- single "x  y"'
+    assert cmdline.parameters(extended) == {"ro": "", "dyndbg": "file a.c  +p", "panic": "10"}
+
+
+@given(st.text(alphabet='ab="- \t'))
+def test_an_added_parameter_is_always_seen_and_changes_no_other(stock):
+    try:
+        extended = cmdline.extend(stock, ["nonce=1"], 2047)
+    except AutoosdError:
+        assert stock.count('"') % 2
+    else:
+        assert cmdline.parameters(extended) == cmdline.parameters(stock) | {"nonce": "1"}
+
+
+@pytest.mark.parametrize("word", ["a b", "a=1\n", 'a="b"', "--", "init=/bin/sh", ""])
+def test_only_plain_parameters_are_added(word):
+    with pytest.raises(AutoosdError, match="not a plain boot parameter"):
+        cmdline.extend("ro", [word], 2047)
+
+
+def test_a_command_line_that_the_kernel_would_cut_is_refused():
+    with pytest.raises(AutoosdError, match="longer than 9 bytes"):
+        cmdline.extend("ro", ["nonce=1"], 9)
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    files.write_text(tmp_path / "f", "old")
+    with pytest.raises(OSError) as raised, files.replacing(tmp_path / "f") as scratch:
+        scratch.write_text("ne")
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert str(explain(raised.value)) == "the disk is full; free some space, then try again"
+
+
+def test_a_failing_program_is_one_line():
+    with pytest.raises(process.ProgramError, match="sh failed with status 3: a / b; "):
+        process.run(["sh", "-c", "echo a >&2; echo b >&2; exit 3"])
+    with pytest.raises(AutoosdError, match="no-such-program is not installed"):
+        process.run(["no-such-program"])
+
+
+def test_a_program_takes_its_children_with_it():
+    with process.started(["sh", "-c", "sleep 600 & echo $!; wait"]) as child:
+        grandchild = psutil.Process(int(child.stdout.readline()))
+    deadline = time.monotonic() + 30
+    with pytest.raises(psutil.NoSuchProcess):
+        while time.monotonic() < deadline:
+            if grandchild.status() == psutil.STATUS_ZOMBIE:
+                raise psutil.NoSuchProcess(grandchild.pid)

@@ -1,0 +1,140 @@
+import gzip
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autoosd.agent.act import act
+from autoosd.errors import InputError
+from autoosd.kconfig import config as configs
+from autoosd.kconfig.keep import KeepList
+from autoosd.kconfig.parser import modernise
+from autoosd.kconfig.tree import Menu, Option
+from autoosd.knobs import Change
+
+CLEAN = '# comment\nCONFIG_A=y\n# CONFIG_B is not set\nCONFIG_C="x # \\" y"\nCONFIG_D=0x1f\n'
+PARSED = {"CONFIG_A": "y", "CONFIG_B": "n", "CONFIG_C": '"x # \\" y"', "CONFIG_D": "0x1f"}
+any_config = st.dictionaries(
+    st.from_regex(r"CONFIG_[A-Z0-9_]{1,8}", fullmatch=True),
+    st.sampled_from(["y", "m", "n", "-4", "0xff", '""', '"a b"']),
+    min_size=1,
+)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode(),
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        gzip.compress(CLEAN.encode()),
+        CLEAN.replace("\n", "  \n\n\t").encode(),
+        f"My board's config\n{CLEAN}".encode(),
+    ],
+)
+def test_a_config_as_people_save_it(tmp_path, saved):
+    (tmp_path / "c").write_bytes(saved)
+    assert configs.read(tmp_path / "c") == PARSED
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (b"", "is not a kernel config"),
+        (b"Dear diary,\nnothing happened.\n", "is not a kernel config"),
+        (b"\x7fELF\0\0", "is not a text file"),
+        (b"CONFIG_A=y\nCONFIG_B=$(reboot)\n", "line 2"),
+        (b"CONFIG_A=y\nCONFG_B=y\n", "line 2"),
+        (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
+        (gzip.compress(b"#" * (5 << 20)), "is larger than"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_is_no_config(tmp_path, saved, message):
+    (tmp_path / "c").write_bytes(saved)
+    with pytest.raises(InputError, match=message):
+        configs.read(tmp_path / "c")
+
+
+@given(any_config)
+def test_render_and_parse_keep_values_and_order(config):
+    assert list(configs.parse(configs.render(config), "").items()) == list(config.items())
+
+
+@given(any_config, any_config)
+def test_applying_a_difference_leaves_none(old, new):
+    assert not configs.difference(configs.with_changes(old, configs.difference(old, new)), new)
+
+
+@given(st.text(alphabet='CONFIG_=#" \\\nyisnote$('))
+def test_whatever_parses_is_written_back_as_plain_lines(text):
+    try:
+        config = configs.parse("CONFIG_A=y\nCONFIG_" + text, "")
+    except InputError:
+        return
+    assert configs.render(config).count("\n") == len(config)
+
+
+@pytest.mark.parametrize(
+    ("new", "old"),
+    [
+        ("\tmodules\n", "\toption modules\n"),
+        ("\ttransitional # gone\n", "\n"),
+        ("\tdepends on A || B if !C # why\n", "\tdepends on (A || B) || !(!C)\n"),
+        ("\tdepends on A # if only\n", "\tdepends on A # if only\n"),
+        ("\tdefault y if A\n", "\tdefault y if A\n"),
+    ],
+)
+def test_newer_syntax_is_rewritten(new, old):
+    assert modernise(new) == old
+
+
+def test_the_tree(builder):
+    tree = builder.tree(builder.resolve({"CONFIG_TAPE": "n"}))
+    options = {option.knob.removeprefix("CONFIG_"): option for option in tree.walk()}
+    assert [menu.title for menu in tree.menus] == ["Scheduler", "Debugging", "Drivers"]
+    assert (options["NIC"].value, options["NIC"].alternatives) == ("m", ["n", "y"])
+    assert (options["HZ_100"].choice, options["HZ_100"].alternatives) == ("Timer frequency", ["y"])
+    assert options["HZ_250"].alternatives == []
+    assert options["LOG_SHIFT"].alternatives == ["12"]
+    assert options["SCHEDSTATS"].help.endswith("keyword: modules")
+    assert not {"TAPE", "LOCALVERSION", "OLD_NAME"} & set(options)
+
+
+@pytest.mark.parametrize(
+    ("symbol", "old", "new", "why"),
+    [
+        ("KEXEC", "y", "n", "recover"),
+        ("WATCHDOG_CORE", "y", "m", "recover"),
+        ("WATCHDOG_CORE", "m", "y", None),
+        ("NR_CPUS", "64", "2", "to boot"),
+        ("NET_NS", "y", "n", "systemd"),
+        ("RETPOLINE", "y", "n", "defences"),
+        ("LEGACY_VSYSCALL_XONLY", "n", "y", "defences"),
+        ("ARM64_ERRATUM_843419", "y", "n", "risks data"),
+        ("ANY_MODULE", "m", "n", "driver"),
+        ("BUILT_IN_DRIVER", "y", "n", "driver"),
+        ("MINE_TOO", "n", "y", "build.keep"),
+        ("SCHEDSTATS", "y", "n", None),
+    ],
+)
+def test_the_keep_list(symbol, old, new, why):
+    driver = Option(
+        knob="CONFIG_BUILT_IN_DRIVER", prompt="", value="y", alternatives=[], tristate=True
+    )
+    keep = KeepList(Menu(title="", options=[driver]), pins=["CONFIG_MINE*"])
+    objection = keep.objection(Change(knob=f"CONFIG_{symbol}", old=old, new=new))
+    assert why in objection if why else objection is None
+
+
+def test_the_resolved_config_is_judged_and_not_the_request(builder):
+    base = builder.resolve({"CONFIG_MODULES": "y"})
+    wishes = {"SCHEDSTATS": "n", "PROFILING": "n", "HZ_100": "y", "IMAGINARY": "y"}
+    changes = [Change(knob=f"CONFIG_{name}", new=value) for name, value in wishes.items()]
+    outcome = act(base, changes, builder, KeepList(builder.tree(base)))
+    assert [c.setting for c in outcome.changes] == ["CONFIG_SCHEDSTATS=n", "CONFIG_HZ_100=y"]
+    assert [refusal.why[:31] for refusal in outcome.refused] == [
+        "it would set CONFIG_WATCHDOG=n,",
+        "olddefconfig undid it",
+    ]
+    assert (outcome.config["CONFIG_WATCHDOG"], outcome.config["CONFIG_HZ_250"]) == ("y", "n")

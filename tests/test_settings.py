@@ -1,0 +1,62 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from autoosd.errors import InputError
+from autoosd.schema import _field_types
+from autoosd.settings import Settings, load_settings
+
+
+def test_drop_ins_override_single_settings_in_order(tmp_path):
+    (tmp_path / "conf.d").mkdir()
+    (tmp_path / "autoosd.toml").write_text("[campaign]\ntrials = 3\nhours = 2\n")
+    (tmp_path / "conf.d/20-late.toml").write_text("campaign.trials = 5\n")
+    (tmp_path / "conf.d/10-early.toml").write_text("campaign.trials = 4\n")
+    campaign = load_settings(directory=tmp_path).campaign
+    assert (campaign.trials, campaign.hours) == (5, 2)
+
+
+def test_no_file_means_the_defaults(tmp_path):
+    assert load_settings(directory=tmp_path / "absent") == Settings()
+
+
+def test_a_file_from_windows(tmp_path):
+    (tmp_path / "s").write_bytes(b"\xef\xbb\xbf[campaign]\r\ntrials = 3\r\n")
+    assert load_settings(tmp_path / "s").campaign.trials == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[campaign]\ntrails = 3", "unknown name campaign.trails (did you mean trials?)"),
+        ("[campain]", "unknown name campain (did you mean campaign?)"),
+        ('[llm]\nbase_ur = "x"\nmodel = "m"', "unknown name llm.base_ur (did you mean base_url?)"),
+        ('[llm]\nmodel = "m"', "llm.base_url: "),
+        ('[campaign]\ntrials = "many"', "campaign.trials: "),
+        ("[campaign]\nhours = nan", "campaign.hours: "),
+        ("[bench]\nboots = 2", "bench.boots: "),
+        ("campaign = 3", "campaign: "),
+        ("[campaign", "is not valid TOML"),
+        ("a = " + "[" * 5000, "is not valid TOML"),
+        ('[builder]\nurl = "host:80"', "builder.url: expected a URL"),
+        ('[builder]\nurl = "http://host:port"', "builder.url: expected a URL"),
+        ('[build]\nmodules = ["a; reboot"]', "is not a module's name"),
+        ('[llm]\nbase_url = "http://me:hunter2@h"\nmodel = "m"', "may hold no password"),
+        ('[llm]\nbase_url = "http://h"\nmodel = "m"\nkey = "hunter2"', "unknown name llm.key"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_mistake_is_named_in_one_line_with_no_secret(tmp_path, text, message):
+    (tmp_path / "s.toml").write_text(text)
+    with pytest.raises(InputError, match=re.escape(message)) as raised:
+        load_settings(tmp_path / "s.toml")
+    assert "s.toml" in str(raised.value)
+    assert not re.search("\n|hunter2", str(raised.value))
+
+
+def test_the_manual_lists_exactly_the_settings():
+    manual = (Path(__file__).parents[1] / "docs/settings.md").read_text()
+    tables = _field_types(Settings).items()
+    names = {f"{table}.{name}" for table, model in tables for name in _field_types(model)}
+    assert set(re.findall(r"^\| `(\w+\.\w+)`", manual, re.MULTILINE)) == names
