@@ -29,6 +29,7 @@ any_config = st.dictionaries(
         CLEAN.encode("utf-16"),
         gzip.compress(CLEAN.encode()),
         CLEAN.replace("\n", "  \n\n\t").encode(),
+        CLEAN.replace(" ", "\xa0").encode(),
         f"My board's config\n{CLEAN}".encode(),
     ],
 )

@@ -25,7 +25,7 @@ _HINT = "give a .config, a defconfig or /proc/config.gz"
 def parse(text: str, origin: str) -> Config:
     config: Config = {}
     for number, raw in enumerate(text.split("\n"), 1):
-        line = raw.strip()
+        line = raw.replace("\xa0", " ").strip()  # as pasted from a web page
         if match := _SET.fullmatch(line):
             # Kconfig writes an int that has no default as `CONFIG_FOO=`.
             if match[2]:

@@ -38,12 +38,12 @@ class Estimate:
         trials = range(self._trial, self._plan.trials + 1)
         boots = sum((2 if trial % 2 else 3) * self._plan.boots + 1 for trial in trials)
         boots_left = max(boots - self._boot + 0.5, 0)
-        # The first trial with Kconfig changes needs the baseline built too.
-        builds = [t for t in range(2, self._plan.trials + 1, 2) for _ in range(1 + (t == 2))]
+        # One entry for each build. The first trial with Kconfig changes needs the baseline too.
+        builds = [2, *range(2, self._plan.trials + 1, 2)] if self._plan.trials > 1 else []
+        # Cached builds compile nothing, so the trials still ahead give a second bound.
         ahead = sum(trial > self._trial for trial in builds)
-        objects_left = max(
-            min(len(builds) * self._board.objects - objects, ahead * self._board.objects), 0
-        )
+        each = self._board.objects
+        objects_left = max(min(len(builds) * each - objects, ahead * each), 0)
         if objects and not self._first_object:
             self._first_object = (now, objects)
         since, before = self._first_object or (now, objects)

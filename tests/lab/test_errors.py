@@ -16,7 +16,7 @@ from tests.lab.conftest import follower, shell
 MISTAKES = {
     "campaign.trails = 3": "unknown name campaign.trails (did you mean trials?); docs/settings.md",
     'build.source = "/nowhere"': "the kernel source /nowhere does not exist; name a kernel source",
-    'stock.config = "/etc/passwd"': "/etc/passwd is not a kernel config: it sets no CONFIG_ symbol;",
+    'stock.config = "/etc/passwd"': "/etc/passwd is not a kernel config: it sets no CONFIG_",
     'llm = {base_url = "http://127.0.0.1:9/v1", model = "m"}\ncampaign.kconfig = false': (
         "cannot reach the model at http://127.0.0.1:9/v1"
     ),

@@ -1,0 +1,50 @@
+"""The lab's logic. tests/lab runs the lab itself."""
+
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autoosd.lab import qemu
+from autoosd.lab.lab import Lab
+from autoosd.lab.plan import BOARDS, Plan
+from autoosd.lab.progress import Estimate
+
+
+def test_the_estimate_learns_how_long_a_boot_takes():
+    estimate = Estimate(Plan(trials=1))
+    for boot in range(1, 5):
+        estimate.jumped(1, boot, now=boot * 200)
+    assert estimate.seconds_left(objects=0, now=800) == pytest.approx(3.5 * 200)
+
+
+def test_the_estimate_counts_builds_until_their_trial_boots():
+    estimate, board = Estimate(Plan()), BOARDS["debian"]
+    assert estimate.seconds_left(0, now=0) > estimate.seconds_left(board.objects, now=0)
+    estimate.jumped(2, 1, now=0)
+    assert estimate.seconds_left(0, now=0) == pytest.approx(9.5 * board.boot_seconds)
+
+
+@given(st.lists(st.dictionaries(st.text(), st.text())), st.integers(1, 30))
+def test_messages_survive_any_splitting_and_a_torn_line(messages, size):
+    data = b'{"torn": "by a res\n' + "".join(json.dumps(m) + "\n" for m in messages).encode()
+    lines = qemu._Lines()
+    pieces = (data[start : start + size] for start in range(0, len(data), size))
+    assert [message for piece in pieces for message in lines.feed(piece)] == messages
+
+
+def test_the_guest_reaches_nothing_but_its_forwards():
+    argv = qemu.command_line(Path("/a,b"), Plan(), {"10.0.2.100:80": ("127.0.0.1", 5)}, True)
+    assert "restrict=on" in argv[argv.index("-nic") + 1].split(",")
+    assert argv[argv.index("-drive") + 1].startswith("file=/a,,b/disk,")
+
+
+def test_clean_deletes_only_from_a_lab(tmp_path):
+    for name in ("runs", "builder"):
+        (tmp_path / name).mkdir()
+    assert Lab(tmp_path).clean(everything=True) == []
+    (tmp_path / "roots.lock").touch()
+    assert Lab(tmp_path).clean(everything=False) == [tmp_path / "runs"]
+    assert (tmp_path / "builder").exists()
