@@ -10,21 +10,24 @@ from hypothesis import strategies as st
 from autoosd.lab import qemu
 from autoosd.lab.lab import Lab
 from autoosd.lab.plan import BOARDS, Plan
-from autoosd.lab.progress import Estimate
+from autoosd.lab.progress import Built, Estimate
 
 
 def test_the_estimate_learns_how_long_a_boot_takes():
     estimate = Estimate(Plan(trials=1))
     for boot in range(1, 5):
         estimate.jumped(1, boot, now=boot * 200)
-    assert estimate.seconds_left(objects=0, now=800) == pytest.approx(3.5 * 200)
+    assert estimate.seconds_left(Built(), now=800) == pytest.approx(3.5 * 200)
 
 
 def test_the_estimate_counts_builds_until_their_trial_boots():
     estimate, board = Estimate(Plan()), BOARDS["debian"]
-    assert estimate.seconds_left(0, now=0) > estimate.seconds_left(board.objects, now=0)
+    booting = 17.5 * board.boot_seconds
+    assert estimate.seconds_left(Built(), now=0) == booting + 2 * board.objects / 2
+    assert estimate.seconds_left(Built(1, 50, 20), now=0) == booting + (board.objects - 20) / 2
+    assert estimate.seconds_left(Built(2, 60, 0), now=999) == booting
     estimate.jumped(2, 1, now=0)
-    assert estimate.seconds_left(0, now=0) == pytest.approx(9.5 * board.boot_seconds)
+    assert estimate.seconds_left(Built(), now=0) == pytest.approx(9.5 * board.boot_seconds)
 
 
 @given(st.lists(st.dictionaries(st.text(), st.text())), st.integers(1, 30))

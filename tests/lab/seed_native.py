@@ -11,6 +11,8 @@ from autoosd.settings import load_settings
 
 build = load_settings().build
 builder = NativeBuilder(build.source, this_arch(), build.cache_dir, jobs=os.cpu_count())
+builder.toolchain()  # unpacks the source, which clears the objects
+shutil.move("/seed", build.cache_dir / "objects")
 modules = {path.stem for path in Path("/lib/modules").rglob("*.ko")}
 builder.build(builder.cut(configs.read(next(Path("/boot").glob("config-*"))), modules), id)
 

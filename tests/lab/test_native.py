@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from autoosd.lab.plan import Plan
+from autoosd.settings import CACHE_DIR
 from tests.lab.conftest import follower, shell
 
 SETTINGS = """
@@ -20,10 +21,15 @@ build.source = "/usr/src/linux-source.tar.xz"
 
 @pytest.mark.long
 def test_the_guest_builds_for_itself(lab):
+    """The seed is the host's last build, so the host must be Debian 12 like the guest."""
+
     def seed(tree):
         (tree / "etc/autoosd/autoosd.toml").write_text(SETTINGS)
         shutil.copy2(lab.root.source, tree / "usr/src")
-        shutil.copytree(lab.builder_dir / "ccache", tree / "var/cache/autoosd/ccache")
+        subprocess.run(["cp", "-a", lab.builder_dir / "objects", tree / "seed"], check=True)
+        for record in [*tree.glob("seed/**/.*.cmd"), *tree.glob("seed/**/.*.d")]:
+            text = record.read_text()
+            record.write_text(text.replace(str(lab.builder_dir.resolve()), str(CACHE_DIR)))
         script = Path(__file__).with_name("seed_native.py").read_text()
         subprocess.run(["chroot", tree, "/usr/bin/python3", "-I", "-c", script], check=True)
 
