@@ -31,7 +31,7 @@ def test_a_hang_an_interruption_and_a_built_kernel(autoosctl, lab_dir):
             if "trial 2, boot 4 of" in line and not children:
                 children = psutil.Process(lab.pid).children(recursive=True)
                 assert any(child.name().startswith("qemu") for child in children)
-                lab.send_signal(signal.SIGINT)
+                lab.send_signal(signal.SIGTERM)
         assert json.load(lab.stdout)["error"] == "interrupted"
     assert not psutil.wait_procs(children, timeout=10)[1]
 
