@@ -101,7 +101,8 @@ def test_reading_a_campaign(ctl, tmp_path):
     ]
 
 
-def test_pause_and_stop_with_no_daemon_running(ctl, tmp_path):
+def test_pause_and_stop_with_no_daemon_running(ctl, tmp_path, monkeypatch):
+    monkeypatch.setattr("autoosd.host.systemd.is_init", lambda: False)
     World(tmp_path / "state").start_daemon()
     assert ctl("pause")[:2] == (0, "Campaign 1 is paused.\n")
     assert not (tmp_path / "state/active").exists()

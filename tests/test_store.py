@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from autoosd.errors import AutoosdError, explain
-from autoosd.trial.store import DaemonRunning, Store, writer_lock
+from autoosd.trial.store import Store, writer_lock
 from tests.fakes import World
 
 
@@ -43,5 +43,5 @@ def test_modules_are_collected_over_time(tmp_path):
 
 
 def test_there_is_one_writer(tmp_path):
-    with writer_lock(tmp_path), pytest.raises(DaemonRunning), writer_lock(tmp_path):
+    with writer_lock(tmp_path), pytest.raises(AutoosdError, match="already"), writer_lock(tmp_path):
         pass

@@ -10,7 +10,7 @@ from autoosd.host import systemd
 from autoosd.trial import board
 from autoosd.trial.interrupt import leave, release_machine
 from autoosd.trial.records import Campaign, Status
-from autoosd.trial.store import DaemonRunning, Store, writer_lock
+from autoosd.trial.store import Store, writer_lock
 
 
 def _unfinished(store: Store) -> Campaign:
@@ -25,18 +25,13 @@ def _peek(state_dir: Path) -> Campaign:
         return _unfinished(store)
 
 
-def _take_over(state_dir: Path, status: Status) -> None:
-    with writer_lock(state_dir), closing(Store(state_dir, writable=True)) as store:
-        leave(store, _unfinished(store), status, f"{status} with autoosctl")
-
-
 def _halt(state_dir: Path, status: Status) -> Reply:
     campaign = _peek(state_dir)
-    try:
-        _take_over(state_dir, status)
-    except DaemonRunning:
-        systemd.systemctl("stop", systemd.DAEMON_UNIT)
-        _take_over(state_dir, status)
+    if systemd.is_init():
+        # Also cancels a start that this boot has queued, which would resume the campaign.
+        systemd.systemctl("stop", systemd.RESUME_UNIT, systemd.DAEMON_UNIT)
+    with writer_lock(state_dir), closing(Store(state_dir, writable=True)) as store:
+        leave(store, _unfinished(store), status, f"{status} with autoosctl")
     text = f"Campaign {campaign.id} is {status}."
     reboots = not board.running().at_home
     if reboots:

@@ -31,13 +31,9 @@ COMMIT;
 """
 
 
-class DaemonRunning(AutoosdError):
-    pass
-
-
 def writer_lock(directory: Path) -> AbstractContextManager[None]:
     """Whoever holds this is the only one that changes the state."""
-    busy = DaemonRunning("autoosd is running already", "see `autoosctl status`")
+    busy = AutoosdError("autoosd is running already", "see `autoosctl status`")
     return files.locked(directory / "lock", busy)
 
 

@@ -62,7 +62,7 @@ def wait_until_home(guest):
 @pytest.mark.long
 def test_each_error_is_explained_and_loses_nothing(lab, broken_compiler):
     """Run it after the short campaign, which leaves the baseline built."""
-    plan = Plan(board="lean")
+    plan = Plan(board="lean", hang=1)  # the quickest way to the second trial
     lab.prepare(plan, print)
     broken_compiler()
     with lab.powered(plan, print) as guest:
@@ -77,22 +77,24 @@ def test_each_error_is_explained_and_loses_nothing(lab, broken_compiler):
         shell(guest, f"cat /root/autoosd.toml >{settings}; autoosctl stop")
         shell(guest, f"sed -i '/^.campaign/a objective = \"latency\"' {settings}")
         shell(guest, "systemctl start autoosd")
+        wait_for(guest, Event.CAMPAIGN_ENDED, "finished")
+        finished = follower(lab, plan, guest).collect(None).trials
 
-        wait_for(guest, Event.CHECKING, "boot 2 of 6")
-        shell(guest, "systemctl stop autoosd")
-        wait_until_home(guest)
-        shell(guest, "autoosctl resume")
-
-        wait_for(guest, Event.CHECKING, "boot 3 of 6")
+        shell(guest, "systemctl start autoosd")
+        wait_for(guest, Event.CHECKING, "trial 3, boot 1")
         shell(guest, FILL_THE_DISK)
         wait_for(guest, Event.ERROR, "is full; free some space")
         wait_until_home(guest)
-        shell(guest, "rm /ballast; systemctl start autoosd")
+        shell(guest, "rm /ballast; autoosctl resume")
 
-        wait_for(guest, Event.CAMPAIGN_ENDED, "finished")
+        wait_for(guest, Event.CHECKING, "trial 3, boot 1")
+        shell(guest, "systemctl stop autoosd")
+        wait_until_home(guest)
+        boots = json.loads(shell(guest, "autoosctl show 3 --json"))["boots"]
         result = follower(lab, plan, guest).collect(None)
         guest.power_off()
     print(result.text)
-    assert [trial["outcome"] for trial in result.trials] == ["measured", "failed"]
-    assert result.trials[1]["cause"].startswith("the build failed: error: out of order; on the")
-    assert result.watchdog_resets == 0
+    assert [trial["outcome"] for trial in finished] == ["failed", "failed"]
+    assert finished[1]["cause"].startswith("the build failed: error: out of order; on the")
+    assert (result.trials[:2], result.status["status"]) == (finished, "paused")
+    assert [boot["phase"] for boot in boots] == ["void", "void"]
