@@ -41,6 +41,15 @@ def test_no_config_is_built_twice_until_the_source_changes(builder, source, tmp_
     assert builds() == 2
 
 
+@pytest.mark.parametrize("name", ["used", "my linux"])
+def test_a_tree_that_kbuild_would_refuse_is_copied_and_left_alone(source, tmp_path, name):
+    tree = source.rename(tmp_path / name)
+    (tree / ".config").write_text("mine")
+    builder = NativeBuilder(tree, this_arch(), tmp_path / "cache")
+    assert builder.resolve(STOCK)["CONFIG_PSI"] == "y"
+    assert (tree / ".config").read_text() == "mine"
+
+
 def test_a_tarball_is_a_source(source, tmp_path):
     tarball = shutil.make_archive(str(tmp_path / "my linux"), "xztar", tmp_path, "linux")
     builder = NativeBuilder(tmp_path / tarball, this_arch(), tmp_path / "cache")

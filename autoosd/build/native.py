@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from autoosd.build import bundle
 from autoosd.build.builder import Progress, Toolchain
 from autoosd.build.kbuild import Kbuild
 from autoosd.build.sanitize import sanitize
-from autoosd.build.source import Source
+from autoosd.build.source import Source, suits_kbuild
 from autoosd.errors import InputError
 from autoosd.host import files
 from autoosd.host.arch import Arch
@@ -34,11 +33,11 @@ class NativeBuilder:
     ) -> None:
         self._cache_dir = cache_dir.resolve()
         self._source = Source(source, self._cache_dir)
-        for path in (self._cache_dir, *filter(Path.is_dir, [self._source.origin])):
-            if not re.fullmatch(r"[\w./+@~-]+", str(path)):
-                raise InputError(
-                    f"Kbuild cannot work in {path}", "use a path with no spaces or punctuation"
-                )
+        if not suits_kbuild(self._cache_dir):
+            raise InputError(
+                f"Kbuild cannot work in {self._cache_dir}",
+                "set build.cache_dir to a path with no spaces or punctuation",
+            )
         self._arch = arch
         self._kbuild = Kbuild(self._source, arch, self._cache_dir)
         self._jobs = jobs or len(os.sched_getaffinity(0))

@@ -1,7 +1,8 @@
-"""A kernel source: a tree, which is only ever read, or a tarball, which is unpacked once."""
+"""A kernel source: a tree or a tarball, which is only ever read."""
 
 import os
 import re
+import shutil
 from functools import cached_property
 from pathlib import Path
 
@@ -9,6 +10,13 @@ from autoosd.errors import InputError
 from autoosd.host import files, process
 
 _HINT = "name a kernel source tree or tarball; Debian's is in the package linux-source"
+
+# Kbuild will not work out of a tree that has any of these.
+_LEFTOVERS = (".config", "include/config", "arch/*/include/generated")
+
+
+def suits_kbuild(path: Path) -> bool:
+    return bool(re.fullmatch(r"[\w./+@~-]+", str(path)))
 
 
 def distribution_source(release: str) -> Path | None:
@@ -27,8 +35,11 @@ class Source:
 
     @cached_property
     def tree(self) -> Path:
-        if self.origin.is_dir():
-            return self.origin
+        """The origin itself if Kbuild can use it, and else a clean copy in the cache."""
+        origin = self.origin
+        used = any(path for pattern in _LEFTOVERS for path in origin.glob(pattern))
+        if origin.is_dir() and suits_kbuild(origin) and not used:
+            return origin
         tree, stamp = self._cache_dir / "source", self._cache_dir / "source.stamp"
         with files.locked(self._cache_dir / "source.lock"):
             if files.read_attribute(stamp) != self.identity:
@@ -46,6 +57,7 @@ class Source:
         count = newest = 0
         for folder, subfolders, names in os.walk(self.origin):
             subfolders[:] = [name for name in subfolders if name != ".git"]
+            names = [name for name in names if not name.startswith(".")]  # such as .config
             count += len(names)
             newest = max([newest, *(int(os.lstat(f"{folder}/{n}").st_mtime) for n in names)])
         return f"{self.origin}-{count}-{newest}"
@@ -59,6 +71,9 @@ class Source:
         # A tarball's files keep their old dates, so make would trust stale objects.
         files.remove_tree(self._cache_dir / "objects")
         files.require_space(tree, 2048)
+        if self.origin.is_dir():
+            self._copy_clean(tree)
+            return
         tree.mkdir(parents=True)
         try:
             process.run(
@@ -68,6 +83,13 @@ class Source:
         except process.ProgramError:
             raise InputError(f"{self.origin} is not a whole tarball", _HINT) from None
         self._check_tree(tree)
+
+    def _copy_clean(self, tree: Path) -> None:
+        bulk = shutil.ignore_patterns(".git", "*.o", "*.ko")
+        shutil.copytree(self.origin, tree, symlinks=True, ignore=bulk)
+        process.run(["make", "-C", tree, "mrproper"], env={"PATH": os.defpath}, timeout=3600)
+        for folder in tree.glob(_LEFTOVERS[-1]):  # mrproper cleans only its own architecture
+            files.remove_tree(folder)
 
     def _check_tree(self, tree: Path) -> str:
         makefile = files.read_attribute(tree / "Makefile") or ""

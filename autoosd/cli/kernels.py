@@ -26,7 +26,8 @@ def propose(arguments: Namespace) -> Reply:
     arch = arch_named(arguments.arch) if arguments.arch else own_arch or this_arch()
     if own_arch not in (None, arch):
         raise InputError(f"{arguments.config} is not for {arguments.arch}", "leave --arch out")
-    builder = NativeBuilder(arguments.source, arch, settings.build.cache_dir)
+    # A cache holds one source, and the daemon may be building from another.
+    builder = NativeBuilder(arguments.source, arch, settings.build.cache_dir / "propose")
     advisor = search.choose_advisor(settings.llm)
     if arguments.this_machine:
         base = builder.cut(config, {*kernel.loaded_modules(), *settings.build.modules})

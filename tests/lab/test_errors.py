@@ -21,6 +21,12 @@ MISTAKES = {
         "cannot reach the model at http://127.0.0.1:9/v1"
     ),
 }
+LOAD_AND_UNLOAD = """
+kexec --load --kexec-syscall-auto /boot/vmlinuz-*
+cat /sys/kernel/kexec_loaded
+python3 -c 'from autoosd.kexec.jump import unload; unload()'
+cat /sys/kernel/kexec_loaded
+"""
 FILL_THE_DISK = """
 fallocate -l $(($(stat -f -c '%f * %S' /) - 30000000)) /ballast
 cat /dev/zero >>/ballast || true
@@ -66,6 +72,7 @@ def test_each_error_is_explained_and_loses_nothing(lab, broken_compiler):
     lab.prepare(plan, print)
     broken_compiler()
     with lab.powered(plan, print) as guest:
+        assert shell(guest, LOAD_AND_UNLOAD).split() == ["1", "0"]
         settings = "/etc/autoosd/autoosd.toml"
         shell(guest, f"mv {settings} /root")
         for text, message in MISTAKES.items():

@@ -40,11 +40,10 @@ def test_the_guest_builds_for_itself(lab):
         print(result.text)
         assert [trial["outcome"] for trial in result.trials] == ["measured", "measured"]
         log = shell(guest, "cat $(ls -t /var/cache/autoosd/builds/*.log | head -1)")
-        counters = shell(guest, "CCACHE_DIR=/var/cache/autoosd/ccache ccache --print-stats")
         shown = json.loads(shell(guest, "autoosctl show 2 --json"))
         kernels = shell(guest, "journalctl -o cat -g '^Linux version' _TRANSPORT=kernel")
         guest.power_off()
-    compiled = int(dict(line.split("\t") for line in counters.splitlines())["cache_miss"])
+    compiled = log.count("\n  CC ")
     print(f"the guest compiled {compiled} objects; seconds: {shown['seconds']}")
     assert compiled >= 20
     assert "  LD      vmlinux\n" in log
