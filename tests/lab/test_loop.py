@@ -28,7 +28,7 @@ def test_a_hang_an_interruption_and_a_built_kernel(autoosctl, lab_dir):
     with subprocess.Popen([*run, "--fresh", "--hang", "1"], stderr=subprocess.PIPE, **pipes) as lab:
         for line in lab.stderr:
             print(line, end="", file=sys.stderr)
-            if "trial 2, boot 4 of" in line and not children:
+            if "asking the catalog" in line and not children:
                 children = psutil.Process(lab.pid).children(recursive=True)
                 assert any(child.name().startswith("qemu") for child in children)
                 lab.send_signal(signal.SIGTERM)
