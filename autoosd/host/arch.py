@@ -14,12 +14,15 @@ class Arch:
     triplet: str
     image: str  # what kexec loads
     cmdline_limit: int
+    # kexec_file_load has x86 hash all the memory that the kernel will unpack into, twice. That
+    # guards a crash kernel through weeks of waiting, and only kexec_load can be told to skip it.
+    prefers_kexec_file: bool
 
 
 ARCHES = (
-    Arch("x86", ("x86_64", "x86-64", "amd64"), "CONFIG_X86_64", "x86_64", "bzImage", 2047),
-    Arch("arm64", ("aarch64",), "CONFIG_ARM64", "aarch64", "Image", 2047),
-    Arch("riscv", ("riscv64",), "CONFIG_RISCV", "riscv64", "Image", 511),
+    Arch("x86", ("x86_64", "x86-64", "amd64"), "CONFIG_X86_64", "x86_64", "bzImage", 2047, False),
+    Arch("arm64", ("aarch64",), "CONFIG_ARM64", "aarch64", "Image", 2047, True),
+    Arch("riscv", ("riscv64",), "CONFIG_RISCV", "riscv64", "Image", 511, True),
 )
 
 

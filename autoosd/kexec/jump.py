@@ -6,6 +6,7 @@ from pathlib import Path
 
 from autoosd.errors import AutoosdError, KernelError
 from autoosd.host import files, process, systemd
+from autoosd.host.arch import this_arch
 from autoosd.kexec.image import Kernel
 
 # A kernel in trouble must reset, and not wait for a person.
@@ -16,6 +17,7 @@ RECOVERY_PARAMETERS = (
     "rd.shell=0",
     "rd.emergency=reboot",
 )
+_SYSCALLS = ("--kexec-file-syscall", "--kexec-syscall")
 _LOADED = Path("/sys/kernel/kexec_loaded")
 _DEBIAN_KEXEC_HOOK = Path("/etc/init.d/kexec-load")
 _DEBIAN_KEXEC_VETO = Path("/no-kexec-reboot")
@@ -41,18 +43,23 @@ def check_unsigned_allowed() -> None:
 
 
 def load(kernel: Kernel, cmdline: str) -> None:
-    argv = ["kexec", "--load", "--kexec-syscall-auto", f"--command-line={cmdline}"]
-    try:
-        process.run(
-            [*argv, *([f"--initrd={kernel.initrd}"] if kernel.initrd else []), kernel.image]
-        )
-    except process.ProgramError as error:
-        raise KernelError(error.cause, "see `dmesg`") from None
+    """Through whichever system call takes it: a kernel may lack one, and lockdown refuses one."""
+    initrd = [f"--initrd={kernel.initrd}"] if kernel.initrd else []
+    options = ["--no-checks", f"--command-line={cmdline}", *initrd]
+    causes = []
+    for syscall in _SYSCALLS if this_arch().prefers_kexec_file else _SYSCALLS[::-1]:
+        try:
+            process.run(["kexec", "--load", syscall, *options, kernel.image])
+        except process.ProgramError as error:
+            causes.append(error.cause)
+        else:
+            return
+    raise KernelError("; ".join(dict.fromkeys(causes)), "see `dmesg`")
 
 
 def unload() -> None:
     """A loaded image is a trap: systemd would jump into it, unguarded, at the next reboot."""
-    for syscall in ("--kexec-file-syscall", "--kexec-syscall"):
+    for syscall in _SYSCALLS:
         if files.read_attribute(_LOADED) == "1":
             process.run(["kexec", "--unload", syscall], check=False)
 
