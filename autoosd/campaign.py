@@ -4,21 +4,27 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from autoosd.agent.advisor import Advisor
+from autoosd.agent.advisor import Advisor, Replay
 from autoosd.build.builder import Builder
 from autoosd.host import cmdline
 from autoosd.host.journal import Event, report
 from autoosd.kconfig.config import Config
+from autoosd.promotion import record as promotions
 from autoosd.search.champion import champion, surviving
 from autoosd.search.proposal import propose
 from autoosd.settings import Settings
 from autoosd.trial import machine
 from autoosd.trial.board import Board
+from autoosd.trial.drilling import Drilling, refusal
 from autoosd.trial.interrupt import leave
-from autoosd.trial.machine import Step
+from autoosd.trial.machine import Running, Step
 from autoosd.trial.records import Campaign, Trial
 from autoosd.trial.steps import Steps
 from autoosd.trial.store import Store
+
+WAIT_SECONDS = 30
+_REBOOTS = (Step.JUMP, Step.DRILL, Step.GO_HOME)
+_IN_SERVICE = (Step.PROPOSE, Step.BUILD, Step.WAIT, Step.REFUSE, Step.EXIT)
 
 
 @dataclass
@@ -30,18 +36,34 @@ class Driver:
     builder: Callable[[], Builder]
     advisor: Callable[[], Advisor]
     stock_config: Callable[[], Config]
+    _waiting_for: str = ""
 
     def run(self) -> None:
         """Return when the machine is shutting down, or the campaign is no longer active."""
+        self._notice_reset_at_home()
         while self._step():
             pass
+
+    def _notice_reset_at_home(self) -> None:
+        """A build that overheats the board would otherwise start again at every boot."""
+        campaign = self.store.campaign()
+        assert campaign
+        if campaign.working_in not in (None, self.board.running().boot_id):
+            report(Event.NOTICE, "the machine was reset while it ran the stock kernel")
+            campaign.working_in = None
+            machine.count_reset(campaign, self.settings.campaign)
+            self.store.save(campaign)
 
     def _step(self) -> bool:
         campaign = self.store.campaign()
         assert campaign
-        trials = self.store.trials(campaign)
-        facts = (campaign, trials, self.board.running(), self.settings.campaign)
+        trials, drill = self.store.trials(campaign), self.store.drill.load()
+        running = self.board.running()
+        facts = (campaign, trials, running, self.settings.campaign, drill)
         step = machine.decide(*facts)
+        if step in _REBOOTS and machine.is_trusted(trials, running, drill):
+            step = self._mind_manners(step, running)
+        self._mark(campaign, running, step)
         if step is Step.GO_HOME:
             report(Event.GOING_HOME, "rebooting into the stock kernel")
             self.board.go_home()
@@ -49,7 +71,17 @@ class Driver:
         if step is Step.EXIT:
             self._exit(campaign, trials)
             return False
-        if step is Step.FINISH:
+        if step is Step.DRILL:
+            return not Drilling(self.store, self.board, campaign).jump()
+        if step is Step.REFUSE:
+            assert drill
+            raise refusal(drill)
+        if step is Step.WATCH_DRILL:
+            Drilling(self.store, self.board, campaign).watch()
+        elif step is Step.WAIT:
+            self.board.claim(WAIT_SECONDS)
+            self.board.sleep(WAIT_SECONDS)
+        elif step is Step.FINISH:
             campaign.status, campaign.note = "finished", machine.reason_to_finish(*facts) or ""
             self.store.save(campaign)
         elif step is Step.PROPOSE:
@@ -60,10 +92,34 @@ class Driver:
             return self._advance_trial(step, campaign, trials)
         return True
 
+    def _mind_manners(self, step: Step, running: Running) -> Step:
+        obstacle = self.board.obstacle()
+        if not obstacle and running.at_home and not self.store.drained:
+            self.store.mark_drained(True)
+            self.board.drain()
+            obstacle = self.board.obstacle()  # draining takes time
+        if not obstacle:
+            return step
+        if obstacle.why != self._waiting_for:
+            self._waiting_for = obstacle.why
+            report(Event.WAITING, f"no jump for now: {obstacle.why}")
+        return machine.yield_to(obstacle, running, self.settings.manners.linger_seconds)
+
+    def _mark(self, campaign: Campaign, running: Running, step: Step) -> None:
+        """Put the node back into service for long work, and note whether a reset would be news."""
+        if running.at_home and self.store.drained and step in _IN_SERVICE:
+            self.board.restore()
+            self.store.mark_drained(False)
+        # Waiting does nothing that could cause a reset, and may last for days.
+        working = running.boot_id if step in (Step.PROPOSE, Step.BUILD) else None
+        if campaign.working_in != working:
+            campaign.working_in = working
+            self.store.save(campaign)
+
     def _advance_trial(self, step: Step, campaign: Campaign, trials: list[Trial]) -> bool:
         trial = machine.current_trial(trials)
         assert trial
-        steps = Steps(self.store, self.board, self.builder, self.settings.bench, campaign, trial)
+        steps = Steps(self.store, self.board, self.builder, self.settings, campaign, trial)
         if step is Step.JUMP:
             return not steps.jump()
         {
@@ -79,7 +135,8 @@ class Driver:
 
     def _propose(self, campaign: Campaign, trials: list[Trial]) -> None:
         """Queue one round: boot parameters first, because they need no build."""
-        started, advisor = time.monotonic(), self.advisor()
+        started = time.monotonic()
+        advisor = Replay(campaign.given) if campaign.purpose == "reprove" else self.advisor()
         report(Event.PROPOSING, f"asking the {advisor.name} what to try", advisor=advisor.name)
         room = self.settings.campaign.trials - len(trials)
         best = champion(trials)
@@ -92,17 +149,21 @@ class Driver:
             objective=campaign.objective,
             seed=self.settings.campaign.seed + campaign.rounds,
             pins=self.settings.build.keep,
+            in_use=campaign.keep,
             stock_parameters=cmdline.parameters(campaign.cmdline),
-            tried={c.setting for c in [*tried, *(refusal.change for refusal in campaign.refused)]},
+            tried={c.setting for c in [*tried, *(other.change for other in campaign.refused)]},
         )
+        groups = [proposal.parameters, proposal.symbols]
+        if campaign.purpose == "reprove":
+            groups = [[*proposal.parameters, *proposal.symbols]]
         queued = [
             Trial(campaign=campaign.id, advisor=advisor.name, changes=changes)
-            for changes in (proposal.parameters, proposal.symbols)
+            for changes in groups
             if changes
         ][:room]
         for trial in queued:
             trial.spend("propose", (time.monotonic() - started) / len(queued))
-            if campaign.baseline and trial.changes[0].kind == "kconfig":
+            if campaign.baseline and trial.changes[-1].kind == "kconfig":
                 trial.config = self.store.save_config(proposal.config)
                 self.builder().submit(self.store.config(campaign.baseline))
                 self.builder().submit(proposal.config)
@@ -128,14 +189,28 @@ class Driver:
     def _tidy(self, trials: list[Trial], keep_baseline: bool) -> None:
         best = champion(trials)
         keep = [best.kernels["candidate"]] if best else []
+        if (promotion := promotions.stored(self.store.directory).load()) and not promotion.dropped:
+            keep.append(promotion.kernel)
         if keep_baseline:
             keep += [trial.kernels["baseline"] for trial in trials if "baseline" in trial.kernels]
         self.board.remove_kernels_but(keep)
 
+    def _promote(self, campaign: Campaign, best: Trial) -> None:
+        assert best.against_stock
+        document = promotions.stored(self.store.directory)
+        with promotions.lock(self.store.directory):
+            old = document.load()
+            rival = old and not old.dropped and old.stock == campaign.stock_identity
+            if not (old and rival) or (best.against_stock.low or 0) > old.ratio:
+                document.save(promotions.of_trial(campaign, best, self.board.prepare()))
+                report(Event.CHAMPION, f"trial {best.id} is promoted, from the next boot on")
+
     def _exit(self, campaign: Campaign, trials: list[Trial]) -> None:
-        if campaign.ended:
-            self._tidy(trials, keep_baseline=False)
         best = champion(trials)
+        if best and campaign.status == "finished" and self.settings.champion.automatic:
+            self._promote(campaign, best)
+        if campaign.ended and campaign.purpose != "drill":
+            self._tidy(trials, keep_baseline=False)
         result = f"trial {best.id} is champion, {best.against_stock}" if best else "no champion"
         leave(self.store, campaign, campaign.status, campaign.note)
         report(

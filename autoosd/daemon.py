@@ -10,18 +10,21 @@ from functools import cache
 from pathlib import Path
 
 from autoosd import __version__
-from autoosd.campaign import Driver
+from autoosd.campaign import WAIT_SECONDS, Driver
 from autoosd.doctor import Doctor, choose_builder, tunable_kinds
 from autoosd.errors import EXPECTED, AutoosdError, explain
 from autoosd.host import journal, kernel, systemd
 from autoosd.host.journal import Event, report
 from autoosd.kconfig import config as configs
-from autoosd.kexec import image, jump
+from autoosd.kconfig import live
+from autoosd.kexec import home, image
+from autoosd.knobs import of_kind
+from autoosd.promotion import record as promotions
 from autoosd.search.proposal import choose_advisor
 from autoosd.settings import STATE_DIR, Settings, load_settings
-from autoosd.trial import board
-from autoosd.trial.interrupt import leave, release_machine, void_open_boot
-from autoosd.trial.records import Campaign
+from autoosd.trial import board, examine, manners
+from autoosd.trial.interrupt import expect_reboot, leave, release_machine, return_to_service
+from autoosd.trial.records import Campaign, Purpose
 from autoosd.trial.store import Store, writer_lock
 
 CRASH_STATUS = 70  # systemd restarts the daemon after this, and not after 1 or 2
@@ -42,50 +45,83 @@ def _ignore_signals() -> None:
         signal.signal(number, lambda *_: None)
 
 
-def _new_campaign(store: Store, settings: Settings) -> Campaign:
+def _new_campaign(store: Store, settings: Settings, purpose: Purpose) -> Campaign:
     if not board.running().at_home:
         raise AutoosdError(
             "the machine is on its way back to stock", "start again after the reboot"
         )
     journal.show_status("examining the machine")
-    checks = Doctor(settings).examine()
+    old = promotions.stored(store.directory).load() if purpose == "reprove" else None
+    given = old.changes if old else []
+    builds = purpose == "tune" or bool(of_kind(given, "kconfig"))
+    checks = Doctor(settings).examine(builds)
     kinds = tunable_kinds(checks)
     # A source or builder that was asked for by name is not silently done without.
     insists = settings.campaign.kconfig and bool(settings.builder or settings.build.source)
+    insists |= bool(of_kind(given, "kconfig"))
     for check in (check for check in checks if not check.ok):
         if not kinds or insists:
             raise AutoosdError(check.detail, check.remedy)
         report(Event.NOTICE, f"tuning boot parameters only: {check.detail}; {check.remedy}")
     named = {name.replace("-", "_") for name in settings.build.modules}
     campaign = Campaign(
+        purpose=purpose,
+        given=given,
         objective=settings.campaign.objective,
         advisor=choose_advisor(settings.llm).name,
         started=time.time(),
         stock=image.stock_kernel(settings.stock),
+        stock_identity=image.stock_identity(settings.stock),
         cmdline=kernel.command_line(),
         modules=sorted(kernel.loaded_modules() | named),
     )
     seen = store.remember_modules(kernel.loaded_modules())
-    if "kconfig" in kinds:
+    if builds and "kconfig" in kinds:
         journal.show_status("cutting the stock config to the modules in use")
-        stock = configs.read(image.stock_config(settings.stock))
-        campaign.baseline = store.save_config(choose_builder(settings).cut(stock, seen | named))
+        builder = choose_builder(settings)
+        baseline = builder.cut(configs.read(image.stock_config(settings.stock)), seen | named)
+        campaign.baseline = store.save_config(baseline)
+        campaign.keep = live.needed_symbols(live.drivers_in_use(), builder, baseline)
     return campaign
 
 
+def _leave_champion(store: Store, settings: Settings) -> None:
+    """A campaign runs from stock. While it is active, no boot enters the champion."""
+    while obstacle := manners.obstacle(settings.manners):
+        journal.show_status(f"waiting to reboot into the stock kernel: {obstacle.why}")
+        time.sleep(WAIT_SECONDS)
+    store.mark_drained(True)
+    manners.run_hooks("drain", settings.manners)
+    _ignore_signals()
+    store.set_request(store.request or "tune")
+    store.resume_at_boot(True)
+    report(Event.GOING_HOME, "rebooting into the stock kernel, to start from there")
+    home.reboot_through_firmware()
+
+
 def _serve(store: Store, settings: Settings) -> None:
-    campaign = store.campaign()
-    # With the marker, this start comes from a boot or a crash. Without it, from a person.
-    if not campaign or not store.resumes_at_boot:
+    if board.running().promoted:
+        _leave_champion(store, settings)
+        return
+    if board.running().at_home:
+        examine.await_start_up(settings.health)  # for the network, and for the watchdog's driver
+    campaign, request = store.campaign(), store.request
+    # With the marker alone, this start comes from a boot or a crash. Otherwise, from a person.
+    if not campaign or request or not store.resumes_at_boot:
+        store.resume_at_boot(False)
+        store.set_request(None)
+        if request == "drill" or ((drill := store.drill.load()) and drill.stage == "failed"):
+            store.drill.delete()
         if not campaign or campaign.ended:
-            campaign = _new_campaign(store, settings)
+            campaign = _new_campaign(store, settings, request or "tune")
         campaign.status, campaign.note = "active", ""
         store.hold_reserve()
         store.save(campaign)
         store.resume_at_boot(True)
         report(
             Event.CAMPAIGN_RUNNING,
-            f"campaign {campaign.id} is running, advised by the {campaign.advisor}",
+            f"campaign {campaign.id} is running"
+            + (f", advised by the {campaign.advisor}" if campaign.purpose == "tune" else ""),
             campaign=campaign.id,
         )
     if board.running().at_home:
@@ -103,13 +139,14 @@ def _serve(store: Store, settings: Settings) -> None:
 def _on_stop(store: Store) -> None:
     campaign = store.campaign()
     if not campaign or not store.resumes_at_boot:
+        store.set_request(None)
         return
     queued = systemd.queued_units()
     if "kexec.target" in queued:
         return  # our own jump
     if "shutdown.target" in queued:
-        jump.unload()
-        void_open_boot(store, campaign, "the machine was shut down")
+        home.unload()
+        expect_reboot(store, campaign, "the machine was shut down")
         return
     release_machine()
     if campaign.status == "active":
@@ -121,7 +158,7 @@ def _on_error(store: Store, error: AutoosdError) -> None:
     """Pause, so that `systemctl start` goes on from here once the cause is mended."""
     campaign = store.campaign()
     if campaign and campaign.status == "active":
-        jump.unload()
+        home.unload()
         store.release_reserve()
         leave(store, campaign, "paused", str(error))
 
@@ -133,9 +170,9 @@ def _run(settings_file: Path | None, state_dir: Path) -> None:
                 _supervise(store, settings_file)
         except EXPECTED:
             # Even with no state to go by, an error must not leave the machine on a candidate.
-            if not board.running().at_home:
+            if not (board.running().at_home or board.running().promoted):
                 with suppress(*EXPECTED):
-                    jump.reboot_through_firmware()
+                    home.reboot_through_firmware()
             raise
 
 
@@ -154,6 +191,8 @@ def _supervise(store: Store, settings_file: Path | None) -> None:
         with suppress(*EXPECTED):  # on a full disk, the first error is the one to tell
             _on_error(store, explain(error))
         raise
+    finally:
+        return_to_service(store)
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -17,7 +17,10 @@ from autoosd.kexec import image, jump
 from autoosd.knobs import Kind
 from autoosd.schema import Model
 from autoosd.settings import Settings
+from autoosd.trial.board import machine_identity, running
+from autoosd.trial.drilling import refusal
 from autoosd.watchdog import arming
+from autoosd.watchdog.drill import Drill
 
 _STATE_SPACE_MIB = 32
 
@@ -46,22 +49,23 @@ def choose_builder(settings: Settings) -> Builder:
         raise AutoosdError(
             "there is no kernel source", "install linux-source, or set build.source or [builder]"
         )
-    return NativeBuilder(source, this_arch(), build.cache_dir, build.jobs)
+    return NativeBuilder(source, this_arch(), build.cache_dir, build)
 
 
 class Doctor:
     """Each check returns what it found, or raises what is wrong."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, last_drill: Drill | None = None) -> None:
+        self._settings, self._last_drill = settings, last_drill
 
-    def examine(self) -> list[Check]:
+    def examine(self, builds: bool = True) -> list[Check]:
         checks: list[tuple[Callable[[], str], Kind]] = [
             (self.machine, "cmdline"),
             (self.systemd, "cmdline"),
             (self.stock, "cmdline"),
             (self.kexec, "cmdline"),
             (self.watchdog, "cmdline"),
+            (self.drill, "cmdline"),
             (self.suite, "cmdline"),
             (self.disk, "cmdline"),
             (self.lockdown, "kconfig"),
@@ -69,7 +73,7 @@ class Doctor:
             (self.initramfs, "kconfig"),
             (self.source, "kconfig"),
         ]
-        return [self._run(check, kind) for check, kind in checks]
+        return [self._run(check, kind) for check, kind in checks if builds or kind == "cmdline"]
 
     @staticmethod
     def _run(check: Callable[[], str], kind: Kind) -> Check:
@@ -92,10 +96,10 @@ class Doctor:
     def systemd(self) -> str:
         if not systemd.is_init():
             raise AutoosdError("systemd is not this machine's init", "boot with systemd")
-        for unit in (systemd.GUARD_UNIT, systemd.RESUME_UNIT):
+        for unit in systemd.ENABLED_UNITS:
             if systemd.systemctl("is-enabled", unit, check=False).strip() != "enabled":
                 raise AutoosdError(f"{unit} is not enabled", "run `autoosctl install`")
-        return "the guard and resume units are enabled"
+        return "autoosd's units are enabled"
 
     def stock(self) -> str:
         configs.read(image.stock_config(self._settings.stock))
@@ -106,8 +110,17 @@ class Doctor:
         return "available"
 
     def watchdog(self) -> str:
-        device = arming.preflight()
-        return f"{device.chip.driver} at {device.node}"
+        recipes = arming.possible_recipes(self._settings.watchdog)
+        return ", ".join(sorted({recipe.module for recipe in recipes}))
+
+    def drill(self) -> str:
+        drill = self._last_drill
+        outdated = drill and running().at_home and drill.machine != machine_identity(self._settings)
+        if not drill or not drill.ended or outdated:
+            return "still to be passed; a campaign starts with it, and so does `autoosctl drill`"
+        if drill.stage == "failed":
+            raise refusal(drill)
+        return f"passed by {drill.recipe}"
 
     def suite(self) -> str:
         quick.check_available(self._settings.build.cache_dir)

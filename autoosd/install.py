@@ -1,4 +1,4 @@
-"""Installs the systemd units, where no distribution package has."""
+"""Installs and removes the systemd units, where no distribution package has."""
 
 import re
 from pathlib import Path
@@ -20,7 +20,20 @@ def install_units(root: Path, python: str) -> list[Path]:
     for unit in sorted(source.glob("*.service")):
         written.append(root / "etc/systemd/system" / unit.name)
         files.write_text(written[-1], unit.read_text().replace(PACKAGED_PYTHON, python))
-    systemd.systemctl(f"--root={root}", "enable", systemd.GUARD_UNIT, systemd.RESUME_UNIT)
+    systemd.systemctl(f"--root={root}", "enable", *systemd.ENABLED_UNITS)
     if root == Path("/") and systemd.is_init():
         systemd.systemctl("daemon-reload")
     return written
+
+
+def remove_units(root: Path) -> list[Path]:
+    """Stops nothing: a guard that runs must go on until the reboot."""
+    units = sorted((root / "etc/systemd/system").glob("autoosd*.service"))
+    enabled = [unit.name for unit in units if unit.name in systemd.ENABLED_UNITS]
+    if enabled:
+        systemd.systemctl(f"--root={root}", "disable", *enabled)
+    for unit in units:
+        unit.unlink()
+    if root == Path("/") and systemd.is_init():
+        systemd.systemctl("daemon-reload")
+    return units

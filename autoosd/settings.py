@@ -10,6 +10,8 @@ from pydantic import Field
 from autoosd.errors import InputError
 from autoosd.host.data import tomllib
 from autoosd.host.files import read_user_text
+from autoosd.host.network import split_address
+from autoosd.host.window import Window
 from autoosd.schema import Model, SchemaError
 
 SETTINGS_DIR = Path("/etc/autoosd")
@@ -24,6 +26,7 @@ class CampaignSettings(Model):
     hours: float = Field(default=12.0, gt=0)
     seed: int = 0
     kconfig: bool = True
+    max_resets: int = Field(default=4, ge=1)
 
 
 class BenchSettings(Model):
@@ -39,6 +42,9 @@ class BuildSettings(Model):
     jobs: int | None = Field(default=None, ge=1)
     modules: list[str] = []
     keep: list[str] = []
+    memory_mib: int | None = Field(default=None, ge=256)
+    spare_disk_mib: int = Field(default=512, ge=0)
+    max_celsius: int = Field(default=85, ge=30, le=150)
 
 
 class BuilderSettings(Model):
@@ -55,11 +61,25 @@ class StockSettings(Model):
 
 class WatchdogSettings(Model):
     timeout_seconds: int = Field(default=300, ge=30, le=600)
+    device: str | None = None
 
 
 class HealthSettings(Model):
     timeout_seconds: int = Field(default=180, ge=1, le=3600)
     ignore: list[str] = []
+    reach: list[str] = []
+
+
+class MannersSettings(Model):
+    windows: list[str] = []
+    ignore: list[Literal["users", "packages", "inhibitors", "battery"]] = []
+    linger_seconds: int = Field(default=3600, ge=0)
+    hook_seconds: int = Field(default=600, ge=1)
+
+
+class ChampionSettings(Model):
+    automatic: bool = False
+    max_failures: int = Field(default=3, ge=1, le=10)
 
 
 class LlmSettings(Model):
@@ -80,6 +100,8 @@ class Settings(Model):
     stock: StockSettings = StockSettings()
     watchdog: WatchdogSettings = WatchdogSettings()
     health: HealthSettings = HealthSettings()
+    manners: MannersSettings = MannersSettings()
+    champion: ChampionSettings = ChampionSettings()
     llm: LlmSettings | None = None
 
 
@@ -119,6 +141,16 @@ def _check_text(settings: Settings) -> None:
     for module in settings.build.modules:
         if not re.fullmatch(r"[\w-]+", module, re.ASCII):
             raise SchemaError(f"build.modules: {module!r} is not a module's name")
+    parsed = (
+        ("manners.windows", settings.manners.windows, Window.parse),
+        ("health.reach", settings.health.reach, split_address),
+    )
+    for name, texts, parse in parsed:
+        for text in texts:
+            try:
+                parse(text)
+            except ValueError as error:
+                raise SchemaError(f"{name}: {error}") from None
 
 
 def _check_url(name: str, url: str) -> None:

@@ -25,6 +25,12 @@ def no_ambient_secrets(monkeypatch):
     monkeypatch.delenv("JOURNAL_STREAM", raising=False)
 
 
+@pytest.fixture(autouse=True)
+def no_syncs(monkeypatch):
+    """No real power is cut here. The lab does that."""
+    monkeypatch.setattr("autoosd.host.files.sync", lambda path: None)
+
+
 @pytest.fixture
 def source(tmp_path):
     """A toy source tree, with real Kconfig files and a Makefile that answers as Kbuild does."""

@@ -12,13 +12,21 @@ from autoosd.host import cmdline
 from autoosd.kconfig import config as configs
 from autoosd.kconfig.tree import Menu, Option
 from autoosd.kexec.image import Kernel
+from autoosd.promotion.keeper import Keeper
 from autoosd.settings import Settings
+from autoosd.trial.evidence import Evidence
 from autoosd.trial.machine import Running
 from autoosd.trial.records import Campaign
 from autoosd.trial.store import Store
+from autoosd.watchdog.drill import Drill
+from autoosd.watchdog.recipe import Recipe
 from autoosd.world.snapshot import Snapshot
 
 STOCK = Kernel(release="6.1.0", image="/boot/vmlinuz")
+RECIPES = [
+    Recipe(device="chip", module="chip", timeout=60, leave_running=True),
+    Recipe(device="chip", module="chip", timeout=60, lock=True),
+]
 CONFIG = {
     "CONFIG_PSI": "y",
     "CONFIG_SMP": "y",
@@ -59,6 +67,13 @@ class FakeBuilder:
         return Path("bundle")
 
 
+_REACHED = {"jumping": "jump", "checking": "health", "measuring": "measurement"}
+
+
+class Reset(BaseException):
+    """The watchdog has bitten."""
+
+
 class FakeBoard:
     """`speed`, `hangs`, `sick` and `unloadable` each get the words that describe a boot."""
 
@@ -69,6 +84,11 @@ class FakeBoard:
         self.stock = STOCK
         self.kernels = {}
         self.entered = []
+        self.identity, self.stock_identity, self.lapsed = "board", "stock", False
+        self.bites_after = lambda recipe, words: 60  # the uptime at which an unfed timer fires
+        self.in_the_way = lambda: None
+        self.left = lambda boot: Evidence(reached=_REACHED[boot.phase], watchdog_bit=True)
+        self.drills, self.hooks = [], []
         self._noise = random.Random(0)
         self._boots = 0
         self.reset()
@@ -79,10 +99,48 @@ class FakeBoard:
     def _boot(self, kernel, words):
         self._boots += 1
         self.kernel, self.words, self.armed = kernel, words, bool(words)
+        self.uptime, self.promoted = 20, False
 
     def running(self):
         nonce = cmdline.parameters(" ".join(self.words)).get("autoosd.nonce")
-        return Running(f"boot-{self._boots}", self.kernel.release, nonce, self.armed)
+        facts = (self.kernel.release, nonce, self.armed, self.promoted, self.uptime)
+        known = () if self.armed else (self.stock_identity, self.identity)
+        return Running(f"boot-{self._boots}", *facts, *known)
+
+    def sleep(self, seconds):
+        self.before_effect()
+        self.uptime += seconds * 8
+        if "autoosd.unfed" in self.words and self.uptime > self.bites_after(
+            self.recipe, self.words
+        ):
+            raise Reset
+
+    def recipes(self):
+        return list(RECIPES)
+
+    def without_driver(self, recipe):
+        return ["no-driver"]
+
+    def has_watchdog(self, recipe):
+        return "no-driver" not in self.words
+
+    def fed_since(self):
+        return 10
+
+    def obstacle(self):
+        return self.in_the_way()
+
+    def drain(self):
+        self.before_effect()
+        self.hooks.append("drain")
+
+    def restore(self):
+        self.before_effect()
+        assert not self.armed
+        self.hooks.append("restore")
+
+    def pstore_marks(self):
+        return []
 
     def installed(self, config):
         return self.kernels.get(configs.digest(config))
@@ -101,7 +159,7 @@ class FakeBoard:
         self.before_effect()
         return Snapshot(entries={})
 
-    def jump(self, target, stock_cmdline, parameters):
+    def jump(self, target, stock_cmdline, parameters, recipe):
         assert target == self.stock or target.release in self.kernels
         self.before_effect()
         built = configs.parse(target.image, "") if target.release in self.kernels else {}
@@ -110,7 +168,12 @@ class FakeBoard:
             raise KernelError("kexec failed", "see dmesg")
         self.armed = True
         self.before_effect()
-        self.entered.append(parameters[-2].partition("=")[2])
+        self.recipe = recipe
+        if parameters[0].startswith("autoosd.drill="):
+            assert target == self.stock
+            self.drills.append(parameters[0].partition("=")[2])
+        else:
+            self.entered.append(parameters[-2].partition("=")[2])
         if self.hangs(words):
             self.reset()
         else:
@@ -119,7 +182,7 @@ class FakeBoard:
     def cancel_jump(self):
         self.before_effect()
 
-    def claim_boot(self):
+    def claim(self, seconds):
         self.before_effect()
 
     def ailments(self, before):
@@ -130,8 +193,11 @@ class FakeBoard:
         self.before_effect()
         return Sample(score=100 * self.speed(self.words) * self._noise.gauss(1, 0.001), control=1)
 
-    def reset_cause(self):
-        return "watchdog reset"
+    def evidence(self, boot, was_reset):
+        return self.left(boot)
+
+    def lease_lapsed(self, boot_id):
+        return self.lapsed
 
     def go_home(self):
         self.before_effect()
@@ -141,7 +207,7 @@ class FakeBoard:
 class World:
     """Starts the daemon's loop afresh after each reboot or death, as systemd would."""
 
-    def __init__(self, state_dir, trials=2, kconfig=True, **campaign):
+    def __init__(self, state_dir, trials=2, kconfig=True, drilled=True, **campaign):
         self.state_dir = state_dir
         self.board, self.builder, self.advisor = FakeBoard(), FakeBuilder(), CatalogAdvisor()
         self.settings = Settings.load(
@@ -150,7 +216,11 @@ class World:
         with self.store() as store:
             baseline = store.save_config(self.builder.resolve(CONFIG)) if kconfig else None
             facts = {"objective": "throughput", "advisor": "catalog", "started": 0, "cmdline": "ro"}
-            store.save(Campaign(stock=STOCK, baseline=baseline, **facts))
+            store.save(Campaign(stock=STOCK, stock_identity="stock", baseline=baseline, **facts))
+            if drilled:
+                seconds = {"healthy": 10, "after-probe": 60, "before-probe": 55}
+                drill = Drill(machine="board", recipes=RECIPES, stage="passed", seconds=seconds)
+                store.drill.save(drill)
             store.resume_at_boot(True)
 
     def store(self):
@@ -174,9 +244,30 @@ class World:
                 Driver(store, self.board, self.settings, *parts).run()
             except Crash:
                 pass
-            except PowerCut:
+            except (PowerCut, Reset):
                 self.board.reset()
             return store.resumes_at_boot
+
+    def keeper(self, store):
+        return Keeper(store, self.board, self.settings)
+
+    def boot_champion(self):
+        """Power on, and go through the champion's units until the machine stays up."""
+        self.board.reset()
+        for _ in range(100):
+            boot = self.board.running().boot_id
+            try:
+                with self.store() as store:
+                    if self.board.running().at_home:
+                        self.keeper(store).enter("ro")
+                    else:
+                        self.board.promoted = self.keeper(store).confirm()
+            except (Crash, PowerCut):
+                # With nobody to extend its lease, the guard ends a boot as a power cut would.
+                self.board.reset()
+            if self.board.running().boot_id == boot:
+                return
+        raise AssertionError("the machine is in a boot loop")
 
     def run(self):
         for _ in range(300):

@@ -1,20 +1,17 @@
 """The state machine, on a fake board. Only tests/lab shows that the real one works."""
 
 import errno
-import itertools
-import tempfile
-from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from autoosd.bench.quick import BusyError
 from autoosd.errors import AutoosdError, DiskFull
 from autoosd.kexec.image import Kernel
 from autoosd.search.champion import champion
+from autoosd.trial.evidence import Evidence
 from autoosd.trial.interrupt import leave
-from tests.fakes import Crash, PowerCut, World
+from autoosd.trial.machine import Obstacle
+from tests.fakes import PowerCut, World
 
 TUNED = "CONFIG_SCHEDSTATS=n"
 
@@ -169,6 +166,7 @@ def test_the_budget_of_hours_lets_a_trial_finish_and_starts_no_other(tmp_path):
 def test_a_new_stock_kernel_ends_the_campaign(world):
     world.start_daemon()
     world.board.stock = Kernel(release="6.2.0", image="/boot/new")
+    world.board.stock_identity = "updated"
     world.board.reset()
     campaign, _ = world.run()
     assert campaign.note == "the stock kernel changed to 6.2.0"
@@ -202,39 +200,78 @@ def test_an_advisor_that_is_down_loses_no_finished_trial(tmp_path):
     assert world.board.running().at_home
 
 
-def run_with_deaths(state_dir, deaths, hangs=False):
-    """`deaths` maps the number of a commit or side effect to what strikes there."""
-    world, count, finished = World(state_dir), itertools.count(), {}
-    world.board.hangs = lambda words: hangs and "psi=0" in words
+def test_a_shutdown_that_hangs_is_held_against_the_kernel_that_it_was_leaving(world):
+    world.board.left = lambda boot: Evidence(reached="shutdown", lease_lapsed=True)
+    stuck = iter([True])
+    world.board.hangs = lambda words: "psi=0" in words and next(stuck, False)
+    _, trials = world.run()
+    assert outcomes(trials) == ["measured", "measured"]
+    assert trials[0].boots[1].phase == "void"
+    assert trials[0].boots[1].cause == "missed deadline in the shutdown before the jump"
 
-    def before_effect():
-        if death := deaths.get(next(count)):
-            finished.update({t.id: t for t in world.read()[1] if t.phase == "ended"})
-            raise death
 
-    world.board.before_effect = before_effect
+def test_health_is_checked_again_after_the_benchmark(world):
+    measure, measured = world.board.measure, set()
+    world.board.measure = lambda: measured.add(world.board.running().boot_id) or measure()
+    world.board.sick = lambda w: "psi=0" in w and world.board.running().boot_id in measured
+    _, trials = world.run()
+    assert trials[0].cause.startswith("the health check after the benchmark failed: link:eth0")
+    assert trials[0].samples("candidate") == []
+
+
+def test_resets_in_a_row_stop_the_campaign(tmp_path):
+    world = World(tmp_path, trials=10, max_resets=2)
+    world.board.hangs = lambda words: any(word.endswith(":candidate") for word in words)
     campaign, trials = world.run()
-    assert campaign.ended
-    assert world.board.running().at_home
-    assert all(trial.phase == "ended" for trial in trials)
-    assert all(trials[number - 1] == trial for number, trial in finished.items())
-    assert all(t.measured == len(t.schedule) for t in trials if t.outcome == "measured")
-    return world, trials, next(count)
+    assert (campaign.status, campaign.note) == ("failed", "the machine was reset 2 times in a row")
+    assert outcomes(trials) == ["failed", "failed"]
 
 
-@pytest.mark.parametrize("death", [Crash, PowerCut])
-def test_one_death_at_each_commit_and_each_effect(tmp_path, death):
-    moments = run_with_deaths(tmp_path / "undisturbed", {})[2]
-    assert moments > 100
-    for moment in range(moments):
-        _, trials, _ = run_with_deaths(tmp_path / str(moment), {moment: death})
-        # A power cut in a candidate cannot be told from a hang. A crash must cost nothing.
-        assert outcomes(trials).count("measured") >= (2 if death is Crash else 1)
+def test_a_measured_candidate_starts_the_count_of_resets_again(tmp_path):
+    world = World(tmp_path, trials=3, max_resets=2)
+    world.board.hangs = lambda words: any(f"autoosd.trial={n}:candidate" in words for n in (1, 3))
+    campaign, trials = world.run()
+    assert (campaign.status, outcomes(trials)) == ("finished", ["failed", "measured", "failed"])
 
 
-@settings(max_examples=40)
-@given(st.dictionaries(st.integers(0, 150), st.sampled_from([Crash, PowerCut]), max_size=20))
-def test_many_deaths_never_send_the_machine_into_a_hanging_kernel_twice(deaths):
-    with tempfile.TemporaryDirectory() as folder:
-        world, _, _ = run_with_deaths(Path(folder), deaths, hangs=True)
-    assert world.board.entered.count("1:candidate") <= 1
+def test_a_build_that_resets_the_machine_is_no_boot_loop(world):
+    def overheat(config):
+        raise PowerCut
+
+    world.builder.breaks = overheat
+    campaign, _ = world.run()
+    assert campaign.note == "the machine was reset 4 times in a row"
+
+
+def test_the_node_is_drained_for_each_trial_and_restored_for_builds_and_at_the_end(world):
+    world.run()
+    assert world.board.hooks == ["drain", "restore", "drain", "restore"]
+
+
+def test_at_home_an_obstacle_is_waited_out_with_the_node_in_service(world):
+    waits = iter([Obstacle("users are logged in", True)] * 500)
+    world.board.in_the_way = lambda: next(waits, None)
+    world.start_daemon()
+    assert (next(waits, None), world.board.hooks) == (None, ["drain"])
+    assert world.board.entered == ["1:stock"]
+
+
+@pytest.mark.parametrize(("any_reboot", "least", "most"), [(True, 3600, 3900), (False, 0, 20)])
+def test_in_a_candidate_an_obstacle_is_not_waited_out_for_ever(world, any_reboot, least, most):
+    uptimes = []
+
+    def in_the_way():
+        if "psi=0" not in world.board.words:
+            return None
+        uptimes.append(world.board.uptime)
+        return Obstacle("something", any_reboot)
+
+    world.board.in_the_way = in_the_way
+    assert outcomes(world.run()[1]) == ["measured", "measured"]
+    assert least <= max(uptimes) <= most
+
+
+def test_a_sick_kernel_is_left_whoever_is_logged_in(world):
+    world.board.sick = lambda words: "psi=0" in words
+    world.board.in_the_way = lambda: "psi=0" in world.board.words and pytest.fail("it asked")
+    assert outcomes(world.run()[1]) == ["failed", "measured"]

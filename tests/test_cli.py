@@ -3,7 +3,7 @@ import pytest
 from autoosd import daemon
 from autoosd.doctor import Check, Doctor, tunable_kinds
 from autoosd.errors import AutoosdError
-from autoosd.install import install_units
+from autoosd.install import install_units, remove_units
 from autoosd.kconfig import config as configs
 from autoosd.settings import Settings
 from tests.fakes import World
@@ -48,6 +48,9 @@ def test_propose_with_a_model(ctl, source, config, model):
         ("lab", 2, "required"),
         ("show x", 2, "not a positive whole number"),
         ("show 7", 2, "there is no trial 7"),
+        ("promote", 1, "has no champion"),
+        ("reprove", 1, "no champion has been promoted"),
+        ("review --source linux --base config --config linux/Kconfig", 2, "not a kernel config"),
         ("pause", 1, "no campaign is under way"),
         ("propose --source nowhere --config config", 2, "kernel source nowhere does not exist"),
         ("propose --source linux --config linux/Kconfig", 2, "is not a kernel config"),
@@ -99,10 +102,15 @@ def test_reading_a_campaign(ctl, tmp_path):
         "measured",
         "failed",
     ]
+    assert ctl("show", 1, "--json")[1]["boots"][1]["evidence"]["reached"] == "jump"
+    assert "Boot 2 got as far as: jump. The watchdog says that it reset" in ctl("show", 1)[1]
+    assert (tmp_path / "state/evidence/1-2.json").stat().st_mode & 0o077 == 0
+    assert "passed by chip with stop_on_reboot=0; a boot needs 10 s and gets 55" in ctl("status")[1]
 
 
-def test_pause_and_stop_with_no_daemon_running(ctl, tmp_path, monkeypatch):
-    monkeypatch.setattr("autoosd.host.systemd.is_init", lambda: False)
+def test_pause_and_stop_leave_the_units_of_another_state_alone(ctl, tmp_path, monkeypatch):
+    monkeypatch.setattr("autoosd.host.systemd.is_init", lambda: True)
+    monkeypatch.setattr("autoosd.host.systemd.systemctl", pytest.fail)
     World(tmp_path / "state").start_daemon()
     assert ctl("pause")[:2] == (0, "Campaign 1 is paused.\n")
     assert not (tmp_path / "state/active").exists()
@@ -161,4 +169,6 @@ def test_installing_the_units_enables_no_campaign(tmp_path):
     units = tmp_path / "etc/systemd/system"
     assert "ExecStart=/opt/autoosd/bin/python -I" in (units / "autoosd.service").read_text()
     enabled = {path.name for path in units.glob("*.wants/*")}
-    assert enabled == {"autoosd-guard.service", "autoosd-resume.service"}
+    assert enabled == {unit.name for unit in units.glob("*.service")} - {"autoosd.service"}
+    remove_units(tmp_path)
+    assert not list(units.rglob("*.service"))

@@ -22,7 +22,7 @@ def test_the_estimate_learns_how_long_a_boot_takes():
 
 def test_the_estimate_counts_builds_until_their_trial_boots():
     estimate, board = Estimate(Plan()), BOARDS["debian"]
-    booting = 17.5 * board.boot_seconds
+    booting = 23.5 * board.boot_seconds
     assert estimate.seconds_left(Built(), now=0) == booting + 2 * board.objects / 2
     assert estimate.seconds_left(Built(1, 50, 20), now=0) == booting + (board.objects - 20) / 2
     assert estimate.seconds_left(Built(2, 60, 0), now=999) == booting

@@ -1,6 +1,10 @@
 import socket
 
-from autoosd.world import snapshot
+import pytest
+
+from autoosd.host import hardware
+from autoosd.settings import HealthSettings
+from autoosd.world import health, snapshot
 from autoosd.world.health import regressions
 from autoosd.world.snapshot import Snapshot
 
@@ -44,3 +48,46 @@ def test_this_machines_ports_mounts_and_network():
     assert entries[f"port:tcp:{port}"] == "listening"
     assert entries["mount:/proc"].startswith("proc ")
     assert (entries["link:lo"], entries["address:lo:127.0.0.1"]) == ("up", "/8")
+
+
+def test_devices_are_those_that_exist_outside_the_kernel(tmp_path):
+    for device in ("pci/devices/00:01", "platform/devices/alarmtimer", "platform/devices/uart"):
+        (tmp_path / "bus" / device).mkdir(parents=True)
+        (tmp_path / "bus" / device / "driver").symlink_to(tmp_path)
+    (tmp_path / "bus/pci/devices/unbound").mkdir()
+    (tmp_path / "bus/platform/devices/uart/of_node").touch()
+    assert [binding.device for binding in hardware.bindings(tmp_path)] == ["00:01", "uart"]
+
+
+@pytest.mark.parametrize(
+    ("line", "kinds"),
+    [
+        ("Oops: 0002 [#1] PREEMPT SMP", ["oops"]),
+        ("watchdog: BUG: soft lockup - CPU#0 stuck for 23s!", ["lockup"]),
+        ("rcu: INFO: rcu_preempt detected stalls on CPUs/tasks:", ["lockup"]),
+        ("INFO: task jbd2:12 blocked for more than 120 seconds.", ["hung-task"]),
+        ("Out of memory: Killed process 1 (secret-name)", ["out-of-memory"]),
+        ("Memory cgroup out of memory: Killed process 7", []),
+        ("Kernel command line: softlockup_panic=1 oops=panic", []),
+        ("[Firmware Bug]: TSC doesn't count", []),
+    ],
+)
+def test_faults_in_the_kernels_log(line, kinds):
+    assert health.kernel_faults(["ok", line]) == [f"kernel:{kind} was logged" for kind in kinds]
+    assert health.kernel_faults([line], ignore=["kernel:*"]) == []
+
+
+def test_the_users_own_checks(tmp_path):
+    for name, text in {"fine": "true", "slow": "sleep 60", "unmarked": "true"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o644 if name == "unmarked" else 0o755)
+    with socket.create_server(("127.0.0.1", 0)) as up, socket.socket() as down:
+        down.bind(("127.0.0.1", 0))
+        reach = [f"127.0.0.1:{end.getsockname()[1]}" for end in (up, down)]
+        assert list(
+            health.failed_probes(HealthSettings(reach=reach, timeout_seconds=1), tmp_path)
+        ) == [
+            f"{reach[1]} cannot be reached",
+            f"{tmp_path}/slow did not finish in 1 s",
+            f"{tmp_path}/unmarked is not executable",
+        ]

@@ -47,3 +47,15 @@ class Advisor(Protocol):
     def usage(self) -> Usage: ...
 
     def advise(self, situation: Situation) -> list[Change]: ...
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Advises what an earlier champion had."""
+
+    changes: list[Change]
+    name: str = "last champion"
+    usage: Usage = field(default_factory=Usage)
+
+    def advise(self, situation: Situation) -> list[Change]:
+        return self.changes

@@ -27,7 +27,7 @@ class Jobs:
         return self._jobs.get(key)
 
     def submit(self, config: Config) -> Job:
-        key = self._builder.key(config)
+        key = self._builder.build_key(config)
         with self._lock:
             job = self.get(key)
             if job is None or job.state == "error":

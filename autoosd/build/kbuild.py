@@ -7,8 +7,9 @@ from functools import cached_property
 from pathlib import Path
 
 from autoosd.build.builder import Progress
+from autoosd.build.limits import OUT_OF_MEMORY_HINT, Limits
 from autoosd.build.source import Source
-from autoosd.errors import KernelError
+from autoosd.errors import AutoosdError, KernelError
 from autoosd.host import process
 from autoosd.host.arch import Arch, this_arch
 from autoosd.host.data import PACKAGE_DIR
@@ -16,11 +17,15 @@ from autoosd.kconfig.tree import Menu
 
 TOOLS = ("make", "gcc", "ld", "flex", "bison", "bc", "perl", "ccache")
 TOOLS_HINT = "install make, gcc, flex, bison, bc, perl, ccache, libelf-dev and libssl-dev"
+# Last in line for the processor and the disk, and first in line for the OOM killer.
+_MEEK = ("nice", "-n", "19", "ionice", "--ignore", "-c", "3", "choom", "-n", "1000", "--")
+_STARVED = re.compile(r"Killed signal terminated|\] Killed$|out of memory|memory exhausted")
 _ERROR_LINE = re.compile(r"\berror\b|undefined reference|not found|\*\*\*", re.IGNORECASE)
 
 
 class Kbuild:
-    def __init__(self, source: Source, arch: Arch, cache_dir: Path) -> None:
+    def __init__(self, source: Source, arch: Arch, cache_dir: Path, limits: Limits) -> None:
+        self._limits = limits
         self._source = source
         self._arch = arch
         self._cache_dir = cache_dir
@@ -57,9 +62,13 @@ class Kbuild:
         process.run(argv, env=self._environment(), timeout=3600, hint=TOOLS_HINT)
 
     def compile(self, objects: Path, arguments: list[str], log: Path, progress: Progress) -> None:
-        argv = ["nice", "-n", "19", *self._make(objects, *arguments)]
+        argv = [*_MEEK, *self._make(objects, *arguments)]
         compiled, first_error = 0, ""
-        with log.open("ab", 0) as file, process.started(argv, env=self._environment()) as make:
+        with (
+            log.open("ab", 0) as file,
+            process.started(argv, env=self._environment()) as make,
+            self._limits.enforced(make.pid, objects),
+        ):
             for raw in make.stdout or ():
                 file.write(raw)
                 line = raw.decode(errors="replace")
@@ -68,11 +77,14 @@ class Kbuild:
                     progress(compiled)
                 elif not re.match(r"  [A-Z]", line):
                     process.check_disk_full(line, "the kernel build")
+                    if _STARVED.search(line):
+                        raise AutoosdError("the build ran out of memory", OUT_OF_MEMORY_HINT)
                     if not first_error and _ERROR_LINE.search(line):
                         first_error = line
-            if make.wait():
-                cause = first_error or f"make ended with status {make.returncode}"
-                raise KernelError(f"the build failed: {cause}", f"see {log}")
+            make.wait()
+        if make.returncode:
+            cause = first_error or f"make ended with status {make.returncode}"
+            raise KernelError(f"the build failed: {cause}", f"see {log}")
 
     def parse_tree(self, config_file: Path) -> Menu:
         # Kconfig files probe the toolchain through these. Where one is missing, kconfiglib

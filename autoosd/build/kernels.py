@@ -15,6 +15,7 @@ from autoosd.kconfig.config import Config
 from autoosd.kexec.image import Kernel
 
 _OURS = re.compile(rf".+-{bundle.FLAVOUR}-[0-9a-f]{{12}}")
+_TMPFILES = Path("/etc/tmpfiles.d/autoosd-last-kernel.conf")
 # Debian 12's mkinitramfs insists on /boot/config-RELEASE, so it is shown a /boot of its own.
 _MKINITRAMFS = 'mount -t tmpfs none /boot && cp "$1" "/boot/config-$2" && mkinitramfs -o "$3" "$2"'
 
@@ -33,7 +34,12 @@ class Kernels:
 
     def find(self, config: Config) -> Kernel | None:
         record = files.read_attribute(self._folder(config) / "kernel.json")
-        return Kernel.load_json(record) if record else None
+        kernel = Kernel.load_json(record) if record else None
+        whole = kernel and kernel.is_intact() and self._has_modules(kernel, config)
+        return kernel if whole else None
+
+    def _has_modules(self, kernel: Kernel, config: Config) -> bool:
+        return config.get("CONFIG_MODULES") != "y" or (self._modules_dir / kernel.release).exists()
 
     def install(
         self, archive: Path, config: Config, needed: Collection[str], with_initrd: bool
@@ -62,6 +68,7 @@ class Kernels:
             process.run(["depmod", "-b", self._modules_dir.parent.parent, release])
         initrd = str(_make_initramfs(folder, release)) if with_initrd else None
         kernel = Kernel(release=release, image=str(folder / "image"), initrd=initrd)
+        kernel.checksum = kernel.read_checksum()
         os.sync()
         files.write_text(folder / "kernel.json", kernel.dump_json())
         return kernel
@@ -74,6 +81,14 @@ class Kernels:
         for folder in self._modules_dir.glob("*"):
             if _OURS.fullmatch(folder.name) and folder.name not in releases:
                 files.remove_tree(folder)
+
+    def remove_all(self, tmpfiles: Path = _TMPFILES) -> None:
+        """The running kernel still needs its modules, so systemd removes those at the next boot."""
+        self.remove_all_but([])
+        files.remove_tree(self._dir)
+        if _OURS.fullmatch(running.release()):
+            modules = self._modules_dir.resolve() / running.release()
+            files.write_text(tmpfiles, f"R! {modules}\nr! {tmpfiles}\n")
 
 
 def _module_names(modules: Path) -> set[str]:

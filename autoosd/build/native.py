@@ -1,14 +1,15 @@
 """Builds on this machine. Every result is cached, so no config is resolved or built twice."""
 
 import hashlib
-import os
+import json
 from collections.abc import Callable, Collection
 from pathlib import Path
 
 from autoosd import __version__
-from autoosd.build import bundle
+from autoosd.build import bundle, drivers
 from autoosd.build.builder import Progress, Toolchain
 from autoosd.build.kbuild import Kbuild
+from autoosd.build.limits import Limits
 from autoosd.build.sanitize import sanitize
 from autoosd.build.source import Source, suits_kbuild
 from autoosd.errors import InputError
@@ -17,6 +18,7 @@ from autoosd.host.arch import Arch
 from autoosd.kconfig import config as configs
 from autoosd.kconfig.config import Config
 from autoosd.kconfig.tree import Menu
+from autoosd.settings import BuildSettings
 
 BUILD_SPACE_MIB = 2048
 _CACHED_BUILDS = 32
@@ -28,7 +30,7 @@ class NativeBuilder:
         source: Path,
         arch: Arch,
         cache_dir: Path,
-        jobs: int | None = None,
+        settings: BuildSettings | None = None,
         flavour: str = bundle.FLAVOUR,
     ) -> None:
         self._cache_dir = cache_dir.resolve()
@@ -39,8 +41,8 @@ class NativeBuilder:
                 "set build.cache_dir to a path with no spaces or punctuation",
             )
         self._arch = arch
-        self._kbuild = Kbuild(self._source, arch, self._cache_dir)
-        self._jobs = jobs or len(os.sched_getaffinity(0))
+        self._limits = Limits(settings or BuildSettings())
+        self._kbuild = Kbuild(self._source, arch, self._cache_dir, self._limits)
         self._flavour = flavour
 
     def toolchain(self) -> Toolchain:
@@ -48,11 +50,14 @@ class NativeBuilder:
             version=self._source.version, arch=self._arch.kbuild, compiler=self._kbuild.compiler
         )
 
-    def key(self, config: Config, *more: str) -> str:
+    def _key(self, config: Config, *more: str) -> str:
         """Names a result by all that it depends on."""
         facts = (__version__, self._source.identity, self._kbuild.compiler, self._arch.kbuild)
         text = "\n".join([*facts, self._flavour, configs.digest(config), *more])
         return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def build_key(self, config: Config) -> str:
+        return self._key(sanitize(config))
 
     def resolve(self, config: Config) -> Config:
         def olddefconfig(folder: Path) -> str:
@@ -91,8 +96,17 @@ class NativeBuilder:
 
         return Menu.load_json(self._answer(config, "tree", parse))
 
+    def symbols(self, config: Config, names: Collection[str]) -> dict[str, list[str]]:
+        menu = self.tree(config)
+
+        def look_up(folder: Path) -> str:
+            tree, arch = self._source.tree, self._arch.kbuild
+            return json.dumps(drivers.symbols_for(tree, arch, config, menu, names))
+
+        return dict(json.loads(self._answer(config, f"symbols {sorted(names)}", look_up)))
+
     def _answer(self, config: Config, question: str, work: Callable[[Path], str]) -> str:
-        answer = self._cache_dir / "answers" / self.key(config, question)
+        answer = self._cache_dir / "answers" / self._key(config, question)
         # A folder of its own, so that questions need not wait for a build.
         folder = self._cache_dir / "configure"
         with files.locked(self._cache_dir / "configure.lock"):
@@ -108,14 +122,13 @@ class NativeBuilder:
         return self._cache_dir / "builds" / f"{key}.tar"
 
     def build(self, config: Config, progress: Progress) -> Path:
-        config = sanitize(config)
-        key = self.key(config)
+        key = self.build_key(config)
         path = self.bundle_path(key)
         with files.locked(self._cache_dir / "build.lock"):
             if not path.exists():
                 self._forget_old_builds(path.parent)
                 files.require_space(self._cache_dir, BUILD_SPACE_MIB)
-                self._compile(config, key, progress)
+                self._compile(sanitize(config), key, progress)
             path.touch()
         return path
 
@@ -127,7 +140,7 @@ class NativeBuilder:
         resolved = self.resolve(config)
         files.write_text(objects / ".config", configs.render(resolved))
         files.remove_tree(staging)
-        common = [f"-j{self._jobs}", f"LOCALVERSION=-{self._flavour}-{key[:12]}"]
+        common = [f"-j{self._limits.jobs}", f"LOCALVERSION=-{self._flavour}-{key[:12]}"]
         modular = resolved.get("CONFIG_MODULES") == "y"
         self._kbuild.configure(objects, "olddefconfig")
         targets = [self._arch.image, *(["modules"] if modular else [])]

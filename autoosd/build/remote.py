@@ -60,6 +60,10 @@ class RemoteBuilder:
     def tree(self, config: Config) -> Menu:
         return self._ask(Menu, "tree", config)
 
+    def symbols(self, config: Config, names: Collection[str]) -> dict[str, list[str]]:
+        plain = [name for name in names if wire.DRIVER_NAME.fullmatch(name)]
+        return self._ask(wire.Symbols, "symbols", config, plain).symbols
+
     def submit(self, config: Config) -> None:
         self._ask(wire.Job, "builds", config)
 

@@ -12,10 +12,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+from autoosd.build import wire
 from autoosd.build.jobs import Jobs
 from autoosd.build.native import NativeBuilder
 from autoosd.build.sanitize import sanitize
-from autoosd.build.wire import DIGEST_HEADER, Answer, Problem, Question
+from autoosd.build.wire import DIGEST_HEADER, Answer, Problem, Question, Symbols
 from autoosd.errors import EXPECTED, InputError, explain, one_line
 from autoosd.host.network import is_loopback
 from autoosd.kconfig import config as configs
@@ -94,6 +95,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(Answer(config=configs.render(builder.cut(*self._question()))))
         elif route == "POST /v1/tree":
             self._send(builder.tree(self._question()[0]))
+        elif route == "POST /v1/symbols":
+            self._send(Symbols(symbols=builder.symbols(*self._question(wire.DRIVER_NAME))))
         elif route == "POST /v1/builds":
             self._send(jobs.submit(self._question()[0]))
         elif build and job and not build[2]:
@@ -103,12 +106,16 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._send(Problem(cause="not found", hint="check builder.url"), HTTPStatus.NOT_FOUND)
 
-    def _question(self) -> tuple[configs.Config, list[str]]:
+    def _question(
+        self, name: re.Pattern[str] = wire.MODULE_NAME
+    ) -> tuple[configs.Config, list[str]]:
         length = self.headers.get("Content-Length", "")
         if not re.fullmatch(r"[0-9]{1,9}", length) or int(length) > configs.SIZE_LIMIT:
             raise InputError("the request is too large, or has no length", "send at most 4 MiB")
         question = Question.load_json(self.rfile.read(int(length)))
-        if not all(re.fullmatch(r"[\w-]+", name, re.ASCII) for name in question.modules):
+        if len(question.modules) > wire.MOST_NAMES:
+            raise InputError("there are too many names", f"send at most {wire.MOST_NAMES}")
+        if not all(map(name.fullmatch, question.modules)):
             raise InputError("a module's name is malformed", "send names as lsmod prints them")
         return sanitize(configs.parse(question.config, "the request")), question.modules
 

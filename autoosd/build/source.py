@@ -44,7 +44,7 @@ class Source:
         with files.locked(self._cache_dir / "source.lock"):
             if files.read_attribute(stamp) != self.identity:
                 stamp.unlink(missing_ok=True)
-                self._unpack(tree)
+                self._populate(tree)
                 files.write_text(stamp, self.identity)
         return tree
 
@@ -66,7 +66,7 @@ class Source:
     def version(self) -> str:
         return self._check_tree(self.tree)
 
-    def _unpack(self, tree: Path) -> None:
+    def _populate(self, tree: Path) -> None:
         files.remove_tree(tree)
         # A tarball's files keep their old dates, so make would trust stale objects.
         files.remove_tree(self._cache_dir / "objects")

@@ -1,39 +1,84 @@
-"""Commands that work on a kernel source: propose, and builder serve."""
+"""Commands that work on a kernel source: propose, review, and builder serve."""
 
 import logging
 import re
 import signal
 import ssl
+import textwrap
 from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from autoosd.build import wire
+from autoosd.build.builder import Builder
 from autoosd.build.native import NativeBuilder
 from autoosd.build.server import BuildServer
 from autoosd.cli.machine import settings_for_user
 from autoosd.cli.output import Reply, table
-from autoosd.errors import AutoosdError, InputError
+from autoosd.errors import AutoosdError, InputError, one_line
 from autoosd.host import cmdline, files, kernel
 from autoosd.host.arch import arch_named, this_arch
 from autoosd.kconfig import config as configs
+from autoosd.kconfig import live
+from autoosd.kconfig import review as reviews
+from autoosd.kconfig.config import Config
 from autoosd.search import proposal as search
+from autoosd.settings import Settings
+
+
+def _builder(arguments: Namespace, settings: Settings, given: Mapping[Path, Config]) -> Builder:
+    arch = arch_named(arguments.arch) if arguments.arch else None
+    for path, config in given.items():
+        own = configs.arch_of(config)
+        if arch and own not in (None, arch):
+            raise InputError(f"{path} is not for {arch.triplet}", "check --arch and the files")
+        arch = arch or own
+    # A cache holds one source, and the daemon may be building from another.
+    cache_dir = settings.build.cache_dir / "propose"
+    return NativeBuilder(arguments.source, arch or this_arch(), cache_dir)
+
+
+def review(arguments: Namespace) -> Reply:
+    settings = settings_for_user(arguments)
+    base, config = configs.read(arguments.base), configs.read(arguments.config)
+    builder = _builder(arguments, settings, {arguments.base: base, arguments.config: config})
+    in_use = {}
+    if arguments.this_machine:
+        in_use = live.needed_symbols(live.drivers_in_use(), builder, builder.resolve(base))
+    result = reviews.review(base, config, builder, settings.build.keep, in_use)
+    settled = {change.knob: change.setting for change in result.changes}
+    grouped = defaultdict(list)
+    for finding in result.findings:
+        grouped[finding.severity, finding.message].append(settled.get(finding.knob, finding.knob))
+    rows = [[change.knob, change.old, change.new] for change in result.changes]
+    sections = [table([["KNOB", "OLD", "NEW"], *rows]) if rows else "Nothing changes."]
+    for (severity, message), knobs in grouped.items():
+        listed = textwrap.indent(textwrap.fill(one_line(" ".join(knobs), 1 << 20), 96), "    ")
+        sections.append(f"{severity}: {one_line(message)}\n{listed}")
+    version, wrote = builder.toolchain().version, configs.source_version(arguments.base)
+    if wrote not in (None, version):
+        sections.append(f"The base is for Linux {wrote}, and both were resolved by {version}.")
+    data = {
+        "source": version,
+        "changes": [change.dump() for change in result.changes],
+        "findings": [finding.dump() for finding in result.findings],
+    }
+    return Reply(data, "\n\n".join(sections), all(f.severity != "block" for f in result.findings))
 
 
 def propose(arguments: Namespace) -> Reply:
     settings = settings_for_user(arguments)
     config = configs.read(arguments.config)
-    own_arch = configs.arch_of(config)
-    arch = arch_named(arguments.arch) if arguments.arch else own_arch or this_arch()
-    if own_arch not in (None, arch):
-        raise InputError(f"{arguments.config} is not for {arguments.arch}", "leave --arch out")
-    # A cache holds one source, and the daemon may be building from another.
-    builder = NativeBuilder(arguments.source, arch, settings.build.cache_dir / "propose")
+    builder = _builder(arguments, settings, {arguments.config: config})
     advisor = search.choose_advisor(settings.llm)
     if arguments.this_machine:
         base = builder.cut(config, {*kernel.loaded_modules(), *settings.build.modules})
         parameters = cmdline.parameters(kernel.command_line())
+        in_use = live.needed_symbols(live.drivers_in_use(), builder, base)
     else:
-        base, parameters = builder.resolve(config), {}
+        base, parameters, in_use = builder.resolve(config), {}, {}
     proposal = search.propose(
         advisor,
         base,
@@ -41,6 +86,7 @@ def propose(arguments: Namespace) -> Reply:
         objective=arguments.objective or settings.campaign.objective,
         seed=settings.campaign.seed if arguments.seed is None else arguments.seed,
         pins=settings.build.keep,
+        in_use=in_use,
         stock_parameters=parameters,
     )
     if arguments.out:
@@ -86,7 +132,7 @@ def serve(arguments: Namespace) -> None:
     if not (source := arguments.source or build.source):
         raise InputError("the builder has no kernel source", "give --source, or set build.source")
     token = files.read_secret(arguments.token_file, wire.CREDENTIAL, wire.TOKEN_VARIABLE)
-    builder = NativeBuilder(source, this_arch(), arguments.cache_dir or build.cache_dir, build.jobs)
+    builder = NativeBuilder(source, this_arch(), arguments.cache_dir or build.cache_dir, build)
     tls = _tls(arguments)
     try:
         server = BuildServer((address[1], int(address[2])), builder, token or "", tls)

@@ -1,11 +1,17 @@
 """Commands for the virtual board."""
 
+import os
 import signal
 import sys
+import time
 from argparse import Namespace
+from collections import Counter
 
-from autoosd.cli.output import Reply
-from autoosd.lab.lab import Lab
+from autoosd.cli.output import Reply, table
+from autoosd.errors import one_line
+from autoosd.lab import power
+from autoosd.lab.lab import Lab, check_host
+from autoosd.lab.matrix import Matrix
 from autoosd.lab.plan import Plan
 
 _CAVEAT = (
@@ -14,9 +20,17 @@ _CAVEAT = (
 )
 
 
-def run(arguments: Namespace) -> Reply:
+def _end_in_order() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
+
+
+def _say(line: str) -> None:
+    print(f"{time.strftime('%T')}  {one_line(line)}", file=sys.stderr, flush=True)
+
+
+def run(arguments: Namespace) -> Reply:
+    _end_in_order()
     given = vars(arguments)
     choices = {name: given[name] for name in Plan().dump() if given.get(name) is not None}
     result = Lab(arguments.dir).run(choices, arguments.fresh, sys.stderr)
@@ -32,6 +46,33 @@ def run(arguments: Namespace) -> Reply:
     return Reply(
         data, "\n\n".join(filter(None, sections)), ok=result.status["status"] == "finished"
     )
+
+
+def faults(arguments: Namespace) -> Reply:
+    _end_in_order()
+    check_host()
+    # A guest spends much of a case waiting for a timer.
+    jobs = arguments.jobs or len(os.sched_getaffinity(0)) + 1
+    matrix = Matrix(Lab(arguments.dir), arguments.fresh, _say)
+    outcomes = matrix.run(arguments.cases, arguments.watchdog, jobs)
+    rows = [
+        [o.case, o.watchdog, "ok" if o.ok else "FAILED", o.seconds_home or "-", o.detail]
+        for o in outcomes
+    ]
+    text = table([["CASE", "WATCHDOG", "RESULT", "SECONDS HOME", "CAUSE"], *rows])
+    return Reply({"cases": [o.dump() for o in outcomes]}, text, all(o.ok for o in outcomes))
+
+
+def power_cuts(arguments: Namespace) -> Reply:
+    _end_in_order()
+    check_host()
+    tally = power.run(Lab(arguments.dir), arguments.cuts, arguments.seed, arguments.fresh, _say)
+    phases = Counter(tally.cuts)
+    text = (
+        f"{table([['PHASE', 'CUTS'], *phases.items()])}\n\nAfter {len(tally.cuts)} cuts, the state "
+        f"is whole, and all {len(tally.ended)} finished trials are as they were."
+    )
+    return Reply({"cuts": len(tally.cuts), "phases": phases, "trials": len(tally.ended)}, text)
 
 
 def shell(arguments: Namespace) -> Reply:

@@ -1,16 +1,20 @@
-"""Commands about this machine: doctor, install, bench and compare."""
+"""Commands about this machine: doctor, install, uninstall, bench and compare."""
 
 import os
 import sys
 from argparse import Namespace
+from contextlib import closing
 from pathlib import Path
 
 from autoosd.bench import quick, results, verdict
 from autoosd.cli.output import Reply, table
+from autoosd.cli.promoting import withdraw
 from autoosd.doctor import Doctor, tunable_kinds
 from autoosd.host.files import nearest_existing
-from autoosd.install import install_units
+from autoosd.install import install_units, remove_units
 from autoosd.settings import Settings, load_settings
+from autoosd.trial import board, manners
+from autoosd.trial.store import Store
 
 _KIND_NAMES = {"cmdline": "boot parameters", "kconfig": "Kconfig symbols"}
 
@@ -25,7 +29,8 @@ def settings_for_user(arguments: Namespace) -> Settings:
 
 
 def doctor(arguments: Namespace) -> Reply:
-    checks = Doctor(settings_for_user(arguments)).examine()
+    with closing(Store(arguments.state_dir)) as store:
+        checks = Doctor(settings_for_user(arguments), store.drill.load()).examine()
     kinds = tunable_kinds(checks)
     rows = []
     for check in checks:
@@ -43,6 +48,22 @@ def doctor(arguments: Namespace) -> Reply:
 def install(arguments: Namespace) -> Reply:
     units = [str(path) for path in install_units(Path("/"), sys.executable)]
     return Reply({"units": units}, "\n".join([*units, "Next: autoosctl doctor"]))
+
+
+def uninstall(arguments: Namespace) -> Reply:
+    withdraw(arguments)
+    running = board.running()
+    with closing(Store(arguments.state_dir)) as store:
+        if store.drained:  # no unit will be left to do it after the reboot
+            manners.run_hooks("restore", load_settings(arguments.settings).manners)
+            store.mark_drained(False)
+    units = [str(path) for path in remove_units(Path("/"))]
+    lines = [f"Removed {unit}" for unit in units]
+    if running.promoted:
+        lines.append("The champion runs until the next reboot.")
+    elif not running.at_home:
+        lines.append("The machine reboots into the stock kernel in half a minute.")
+    return Reply({"units": units}, "\n".join(lines))
 
 
 def bench(arguments: Namespace) -> Reply:

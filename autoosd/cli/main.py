@@ -48,6 +48,8 @@ def _positive(text: str) -> int:
 def _add_campaign_commands(group: Any) -> None:
     _command(group, "doctor", "machine.doctor", "say what this machine can tune, and why not more")
     _command(group, "install", "machine.install", "install the systemd units; starts nothing")
+    _command(group, "uninstall", "machine.uninstall", "restore stock, and remove the units")
+    _command(group, "drill", "steering.drill", "prove that the watchdog brings this machine home")
     _command(group, "status", "reading.status", "show the campaign and its champion")
     _command(group, "trials", "reading.trials", "list the trials")
     show = _command(group, "show", "reading.show", "show one trial in full")
@@ -55,6 +57,10 @@ def _add_campaign_commands(group: Any) -> None:
     _command(group, "pause", "steering.pause", "pause the campaign, and return to stock")
     _command(group, "resume", "steering.resume", "go on with a paused campaign")
     _command(group, "stop", "steering.stop", "end the campaign, and return to stock")
+    _command(group, "promote", "promoting.promote", "have each later boot enter the champion")
+    _command(group, "reprove", "promoting.reprove", "try the promoted changes on today's kernel")
+    rollback = _command(group, "rollback", "promoting.rollback", "return to stock for good")
+    rollback.add_argument("--no-reboot", action="store_true", help="leave a champion running")
 
 
 def _add_standalone_commands(group: Any) -> None:
@@ -65,15 +71,18 @@ def _add_standalone_commands(group: Any) -> None:
     compare.add_argument("b", type=Path, metavar="B")
 
     propose = _command(group, "propose", "kernels.propose", "run one search; boots nothing")
-    propose.add_argument("--source", type=Path, required=True, help="a kernel tree or tarball")
-    propose.add_argument("--config", type=Path, required=True, metavar="FILE")
-    propose.add_argument("--arch", metavar="A", help="default: the config's, else this machine's")
+    review = _command(group, "review", "kernels.review", "say what a config changes and risks")
+    for parser in (propose, review):
+        parser.add_argument("--source", type=Path, required=True, help="a kernel tree or tarball")
+        parser.add_argument("--config", type=Path, required=True, metavar="FILE")
+        parser.add_argument("--arch", metavar="A", help="default: the config's, else this one")
+        parser.add_argument(
+            "--this-machine", action="store_true", help="keep what this machine is using"
+        )
+    review.add_argument("--base", type=Path, required=True, metavar="FILE")
     propose.add_argument("--objective", metavar="TEXT", help="default: campaign.objective")
     propose.add_argument("--seed", type=int, metavar="N", help="default: campaign.seed")
     propose.add_argument("--out", type=Path, metavar="FILE", help="write the resolved config")
-    propose.add_argument(
-        "--this-machine", action="store_true", help="use its loaded modules and its command line"
-    )
 
     builder = _family(group, "builder", "build kernels for other machines")
     serve = _command(builder, "serve", "kernels.serve", "serve builds over HTTP")
@@ -89,7 +98,16 @@ def _add_lab_commands(group: Any) -> None:
     run = _command(lab, "run", "lab.run", "run a campaign on it, or resume the unfinished one")
     shell = _command(lab, "shell", "lab.shell", "log in to a throwaway copy of the last run")
     clean = _command(lab, "clean", "lab.clean", "delete the runs")
-    for parser in (run, shell, clean):
+    faults = _command(lab, "faults", "lab.faults", "break it in many ways, and see it come home")
+    cuts = _command(lab, "power-cuts", "lab.power_cuts", "cut its power all through a campaign")
+    for parser in (faults, cuts):
+        parser.add_argument("--fresh", action="store_true", help="discard earlier results")
+    faults.add_argument("cases", nargs="*", metavar="CASE", help="default: all")
+    faults.add_argument("--watchdog", choices=["i6300esb", "tco"], help="default: both")
+    faults.add_argument("--jobs", type=_positive, metavar="N", help="guests at once")
+    cuts.add_argument("--cuts", type=_positive, default=50, metavar="N", help="default: 50")
+    cuts.add_argument("--seed", type=int, default=0, metavar="N")
+    for parser in (run, shell, clean, faults, cuts):
         parser.add_argument("--dir", type=Path, default=CACHE_DIR / "lab", help="the lab's files")
     for parser in (run, shell):
         parser.add_argument("--board", choices=["debian", "lean"], default="debian")

@@ -7,13 +7,19 @@ from typing import Any
 
 from autoosd.cli.output import Reply, table
 from autoosd.errors import InputError
+from autoosd.host import kernel
 from autoosd.kconfig import config as configs
 from autoosd.knobs import Change, of_kind
+from autoosd.promotion import record
+from autoosd.promotion.record import Promotion
 from autoosd.search.champion import champion
 from autoosd.trial import machine
+from autoosd.trial.evidence import Evidence
 from autoosd.trial.records import Trial
 from autoosd.trial.store import Store
+from autoosd.watchdog.drill import Drill
 
+_SHOWN = 40  # lines of a log; --json has all that were kept
 _NO_CAMPAIGN = "No campaign has run. `systemctl start autoosd` starts one."
 
 
@@ -60,10 +66,64 @@ def trials(arguments: Namespace) -> Reply:
     return Reply({"trials": [_trial_data(trial) for trial in stored]}, text)
 
 
+def _drill_summary(drill: Drill) -> str:
+    if drill.stage != "passed":
+        return "; ".join([drill.stage, *drill.failures])
+    fed, *resets = drill.seconds.values()
+    return f"passed by {drill.recipe}; a boot needs {fed:.0f} s and gets {min(resets):.0f}"
+
+
+def _drill_data(drill: Drill) -> dict[str, Any]:
+    recipe = drill.recipe.dump() if drill.recipes else None
+    return {"recipe": recipe} | {key: drill.dump()[key] for key in ("stage", "seconds", "failures")}
+
+
+def _standing(promotion: Promotion) -> str:
+    if promotion.dropped:
+        return f"dropped: {promotion.dropped}"
+    return "running" if _is_running(promotion) else "entered at the next boot"
+
+
+def _is_running(promotion: Promotion) -> bool:
+    return promotion.healthy_boot == kernel.boot_id()
+
+
+def _promotion_data(promotion: Promotion) -> dict[str, Any]:
+    return {
+        "trial": promotion.trial,
+        "running": _is_running(promotion),
+        "dropped": promotion.dropped or None,
+    }
+
+
+def _evidence(store: Store, trial: Trial) -> dict[int, Evidence | None]:
+    """By the boot's number. None where only root may read it."""
+    found: dict[int, Evidence | None] = {}
+    for number in range(1, len(trial.boots) + 1):
+        try:
+            if evidence := store.evidence(trial.id, number).load():
+                found[number] = evidence
+        except PermissionError:
+            found[number] = None
+    return found
+
+
+def _evidence_text(number: int, evidence: Evidence | None) -> str:
+    if not evidence:
+        return f"Boot {number} left logs, which only root may read."
+    bit = "says that it reset the machine" if evidence.watchdog_bit else "reports nothing"
+    lines = [f"Boot {number} got as far as: {evidence.reached}. The watchdog {bit}."]
+    for name, log in (("pstore", evidence.pstore), ("The journal", evidence.journal)):
+        lines += [f"{name} has {len(log) or 'no'} lines.", *(f"    {x}" for x in log[-_SHOWN:])]
+    return "\n".join(lines)
+
+
 def status(arguments: Namespace) -> Reply:
     with closing(Store(arguments.state_dir)) as store:
         campaign = store.campaign()
         stored = store.trials(campaign) if campaign else []
+        drill = store.drill.load()
+    promotion = record.stored(arguments.state_dir).load()
     if not campaign:
         return Reply({"campaign": None, "status": "none", "champion": None}, _NO_CAMPAIGN)
     best, now = champion(stored), machine.current_trial(stored)
@@ -80,6 +140,10 @@ def status(arguments: Namespace) -> Reply:
         rows.append(["Now:", f"trial {now.id}, {now.phase}{boots}"])
     crowned = best and f"trial {best.id}, {best.against_stock}: {_summary(best.changes)}"
     rows.append(["Champion:", crowned or "none"])
+    if promotion:
+        rows.append(["Promoted:", f"trial {promotion.trial}, {_standing(promotion)}"])
+    if drill:
+        rows.append(["Drill:", _drill_summary(drill)])
     data = {
         "campaign": campaign.id,
         "status": campaign.status,
@@ -91,6 +155,8 @@ def status(arguments: Namespace) -> Reply:
         "hours": round(hours, 3),
         "trial": _trial_data(now) if now else None,
         "champion": _trial_data(best) if best else None,
+        "drill": drill and _drill_data(drill),
+        "promoted": promotion and _promotion_data(promotion),
     }
     return Reply(data, table(rows))
 
@@ -100,7 +166,7 @@ def show(arguments: Namespace) -> Reply:
         trial = store.trial(arguments.trial)
         if not trial:
             raise InputError(f"there is no trial {arguments.trial}", "see `autoosctl trials`")
-        resolved = []
+        resolved, left = [], _evidence(store, trial)
         if trial.config and trial.baseline:
             resolved = configs.difference(store.config(trial.baseline), store.config(trial.config))
     own = trial.against_baseline
@@ -123,13 +189,15 @@ def show(arguments: Namespace) -> Reply:
         table([["CHANGE", "WAS", "REASON"], *changes]),
         resolved and f"After olddefconfig: {' '.join(c.setting for c in resolved)}",
         boots and table([["BOOT", "KERNEL", "STATE", "SCORE OR CAUSE"], *boots]),
+        *(_evidence_text(number, evidence) for number, evidence in left.items()),
     ]
     data = _trial_data(trial) | {
         "resolved": [change.dump() for change in resolved],
         "kernels": {role: kernel.dump() for role, kernel in trial.kernels.items()},
         "boots": [
             {key: boot.dump()[key] for key in ("role", "phase", "cause", "sample")}
-            for boot in trial.boots
+            | {"evidence": (evidence := left.get(number)) and evidence.dump()}
+            for number, boot in enumerate(trial.boots, 1)
         ],
     }
     return Reply(data, "\n\n".join(section for section in sections if section))

@@ -1,4 +1,4 @@
-"""Commands that steer a campaign: pause, resume and stop."""
+"""Commands that steer a campaign: pause, resume, stop and drill."""
 
 from argparse import Namespace
 from contextlib import closing
@@ -7,10 +7,12 @@ from pathlib import Path
 from autoosd.cli.output import Reply
 from autoosd.errors import AutoosdError
 from autoosd.host import systemd
+from autoosd.settings import STATE_DIR, load_settings
 from autoosd.trial import board
-from autoosd.trial.interrupt import leave, release_machine
-from autoosd.trial.records import Campaign, Status
+from autoosd.trial.interrupt import leave, release_machine, return_to_service
+from autoosd.trial.records import Campaign, Purpose, Status
 from autoosd.trial.store import Store, writer_lock
+from autoosd.watchdog import arming
 
 
 def _unfinished(store: Store) -> Campaign:
@@ -27,13 +29,17 @@ def _peek(state_dir: Path) -> Campaign:
 
 def _halt(state_dir: Path, status: Status) -> Reply:
     campaign = _peek(state_dir)
-    if systemd.is_init():
+    # The units serve one state directory, and another is none of their business.
+    served = state_dir.resolve() == STATE_DIR.resolve() and systemd.is_init()
+    if served:
         # Also cancels a start that this boot has queued, which would resume the campaign.
         systemd.systemctl("stop", systemd.RESUME_UNIT, systemd.DAEMON_UNIT)
     with writer_lock(state_dir), closing(Store(state_dir, writable=True)) as store:
         leave(store, _unfinished(store), status, f"{status} with autoosctl")
+        if served:
+            return_to_service(store)
     text = f"Campaign {campaign.id} is {status}."
-    reboots = not board.running().at_home
+    reboots = not (board.running().at_home or board.running().promoted)
     if reboots:
         release_machine()
         text += " The machine reboots into the stock kernel in half a minute."
@@ -52,3 +58,29 @@ def resume(arguments: Namespace) -> Reply:
     campaign = _peek(arguments.state_dir)
     systemd.systemctl("start", systemd.DAEMON_UNIT)
     return Reply({"campaign": campaign.id, "status": "active"}, f"Campaign {campaign.id} goes on.")
+
+
+def request(state_dir: Path, purpose: Purpose) -> None:
+    """Start the daemon on something other than tuning."""
+    if not systemd.is_init():
+        raise AutoosdError("systemd is not this machine's init", "see `autoosctl doctor`")
+    with writer_lock(state_dir), closing(Store(state_dir, writable=True)) as store:
+        campaign = store.campaign()
+        if campaign and campaign.status == "active":
+            raise AutoosdError("a campaign is running", "`autoosctl pause` it first")
+        # A paused campaign that is asked for a drill goes on after it.
+        if campaign and not campaign.ended and purpose not in ("drill", campaign.purpose):
+            raise AutoosdError("a campaign is paused", "resume it, or `autoosctl stop` it")
+        store.set_request(purpose)
+    try:
+        systemd.systemctl("start", systemd.DAEMON_UNIT)
+    except AutoosdError:
+        store.set_request(None)
+        raise
+
+
+def drill(arguments: Namespace) -> Reply:
+    arming.possible_recipes(load_settings(arguments.settings).watchdog)  # refuse here, if at all
+    request(arguments.state_dir, "drill")
+    text = "The drill has begun, and reboots the machine five times. See `autoosctl status`."
+    return Reply({"status": "active"}, text)

@@ -22,6 +22,9 @@ class Event(enum.Enum):
     BOOT_LOST = "b3a67f09e1d54c82a9f4d6b0c83e5a71"
     TRIAL_ENDED = "48c1e9d63b7f40a5b2d8a6f4e07c9d13"
     GOING_HOME = "d5f2083ac9e64b17a8c3b7e15d4a60f9"
+    DRILL = "6c3a91e7f5d2480b9e47a0c8d21b5f36"
+    WAITING = "f29b7d04c6e1453a8b5d93e0a7c4f182"
+    CHAMPION = "84d0e6b3a92f4c71b8e5f1a6c03d7e49"
     NOTICE = "0b96d4f7e2a84c31957ec1a8f3d6b240"
     ERROR = "a71e5c3d840b49f6b9d2e4c7f1a8035e"
 

@@ -14,7 +14,7 @@ from typing import IO
 from autoosd.errors import AutoosdError, DiskFull
 
 Argv = Sequence[str | Path]
-_SYSTEM_PATH = "/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/bin"
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 log = logging.getLogger(__name__)
 
 
@@ -84,6 +84,15 @@ def run(
         last_lines = " / ".join(text.strip().splitlines()[-3:])
         raise ProgramError(f"{argv[0]} failed with status {child.returncode}: {last_lines}", hint)
     return output.decode(errors="replace")
+
+
+def exit_status(argv: Argv, timeout: float) -> int | None:
+    """Run a program with this process's own output and without its secrets. None if too slow."""
+    with started(argv, output=None, errors=None, env={"PATH": _SYSTEM_PATH}) as child:
+        try:
+            return child.wait(timeout)
+        except subprocess.TimeoutExpired:
+            return None
 
 
 def check_disk_full(output: str, doing: str) -> None:

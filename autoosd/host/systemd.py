@@ -3,11 +3,21 @@
 from pathlib import Path
 
 from autoosd.host import process
-from autoosd.host.files import read_attribute
+from autoosd.host.files import read_attribute, write_text
 
 DAEMON_UNIT = "autoosd.service"
 GUARD_UNIT = "autoosd-guard.service"
 RESUME_UNIT = "autoosd-resume.service"
+RESTORE_UNIT = "autoosd-restore.service"
+# Each waits, at every boot, for a condition that only a campaign or a promotion makes true.
+ENABLED_UNITS = (
+    GUARD_UNIT,
+    RESUME_UNIT,
+    RESTORE_UNIT,
+    "autoosd-enter.service",
+    "autoosd-champion.service",
+)
+_NO_WATCHDOG = Path("/run/systemd/system.conf.d/zz-autoosd.conf")
 
 
 def is_init() -> bool:
@@ -56,3 +66,21 @@ def is_service(unit: str) -> bool:
     """Whether this process belongs to that unit."""
     groups = (read_attribute(Path("/proc/self/cgroup")) or "").splitlines()
     return any(group.endswith(f"/{unit}") for group in groups)
+
+
+def holds_watchdog() -> bool:
+    return systemctl("show", "--value", "--property=RuntimeWatchdogUSec").strip() not in ("0", "")
+
+
+def release_watchdog() -> None:
+    """Have PID 1 close the watchdog for the rest of this boot. This works before D-Bus is up."""
+    if not _NO_WATCHDOG.exists():
+        write_text(_NO_WATCHDOG, "[Manager]\nRuntimeWatchdogSec=0\nKExecWatchdogSec=0\n")
+        systemctl("daemon-reload")
+
+
+def hold_watchdog(timeout: int) -> None:
+    """Through D-Bus, because only that overrides the kernel command line."""
+    manager = ("org.freedesktop.systemd1", "/org/freedesktop/systemd1")
+    setting = ("org.freedesktop.systemd1.Manager", "RuntimeWatchdogUSec", "t", f"{timeout}000000")
+    process.run(["busctl", "set-property", *manager, *setting], timeout=timeout / 2)

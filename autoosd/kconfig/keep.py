@@ -2,45 +2,95 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
 from autoosd.host.data import packaged_toml
 from autoosd.kconfig.config import Config, difference
 from autoosd.kconfig.tree import Menu
 from autoosd.knobs import Change
+from autoosd.schema import Model
+
+Severity = Literal["block", "warn", "info"]
+
+
+class Finding(Model):
+    knob: str
+    severity: Severity
+    message: str
+
+
+def _pattern(globs: Iterable[str]) -> re.Pattern[str]:
+    patterns = (fnmatch.translate(f"CONFIG_{glob.removeprefix('CONFIG_')}") for glob in globs)
+    return re.compile("|".join(patterns) or "(?!)")
+
+
+def _loses(change: Change) -> bool:
+    return change.old != "n" and change.new != "y"
+
+
+def _number(value: str | None) -> int:
+    digits = re.fullmatch(r"(0[xX][\da-fA-F]+)|(-?\d+)", value or "")
+    return 0 if not digits else int(digits[1], 16) if digits[1] else int(digits[2])
 
 
 @dataclass(frozen=True)
-class _Rule:
-    symbols: re.Pattern[str]
-    frozen: bool
+class _Group:
     why: str
+    severity: Severity
+    advisory: bool
+    symbols: Mapping[str, re.Pattern[str]]
 
+    @classmethod
+    def read(cls, table: Mapping[str, Any]) -> "_Group":
+        keys = ("on", "off", "floor", "frozen")
+        symbols = {key: _pattern(table.get(key, "").split()) for key in keys}
+        severity, advisory = table.get("severity", "block"), table.get("advisory", False)
+        return cls(table["why"], severity, advisory, symbols)
 
-def _rule(globs: Iterable[str], frozen: bool, why: str) -> _Rule:
-    patterns = (fnmatch.translate(f"CONFIG_{glob.removeprefix('CONFIG_')}") for glob in globs)
-    return _Rule(re.compile("|".join(patterns) or "(?!)"), frozen, why)
+    def objects_to(self, change: Change) -> bool:
+        if self.symbols["off"].match(change.knob):
+            return change.old == "n"
+        if self.symbols["floor"].match(change.knob):
+            return _number(change.new) < _number(change.old)
+        frozen, on = (self.symbols[key].match(change.knob) for key in ("frozen", "on"))
+        return bool(frozen or (on and _loses(change)))
 
 
 class KeepList:
-    def __init__(self, tree: Menu, pins: Sequence[str] = ()) -> None:
-        self._rules = [_rule(pins, True, "build.keep pins it")]
-        for group in packaged_toml("kconfig/keep.toml")["group"]:
-            for key in ("on", "frozen"):
-                self._rules.append(_rule(group.get(key, "").split(), key == "frozen", group["why"]))
-        # A baseline is already cut to what is in use, so whatever could be a module is needed.
+    def __init__(
+        self, tree: Menu, pins: Sequence[str] = (), in_use: Mapping[str, str] | None = None
+    ) -> None:
+        """`in_use` has the symbols that the live machine needs, each with what needs it."""
+        rules = packaged_toml("kconfig/keep.toml")
+        self._groups = [_Group.read(table) for table in rules["group"]]
+        self._dispensable = _pattern(rules["dispensable"].split())
+        self._pins, self._in_use = _pattern(pins), in_use or {}
         self._drivers = {option.knob for option in tree.walk() if option.tristate}
 
-    def objection(self, change: Change) -> str | None:
-        """Why this one change may not be made, if it may not."""
-        loses = change.old != "n" and change.new != "y"
-        for rule in self._rules:
-            if (rule.frozen or loses) and rule.symbols.match(change.knob):
-                return rule.why
-        if loses and (change.knob in self._drivers or change.old == "m"):
-            return "it is a driver, file system or protocol that the machine may use"
+    def finding(self, change: Change, advisory: bool = True) -> Finding | None:
+        def found(severity: Severity, message: str) -> Finding:
+            return Finding(knob=change.knob, severity=severity, message=message)
+
+        if self._pins.match(change.knob):
+            return found("block", "build.keep pins it")
+        if _loses(change) and change.knob in self._in_use:
+            return found("block", f"this machine needs it for {self._in_use[change.knob]}")
+        if change.new == "n" and self._dispensable.match(change.knob):
+            return None
+        for group in self._groups:
+            if (advisory or not group.advisory) and group.objects_to(change):
+                return found(group.severity, group.why)
+        # A baseline is already cut to what has been in use, so whatever could be a module counts.
+        if _loses(change) and (change.knob in self._drivers or change.old == "m"):
+            return found("warn", "it is a driver, file system or protocol that may be in use")
         return None
+
+    def objection(self, change: Change) -> str | None:
+        """Why a campaign may not make this one change, if it may not."""
+        finding = self.finding(change, advisory=False)
+        return finding.message if finding else None
 
     def violations(self, baseline: Config, resolved: Config) -> list[str]:
         return [

@@ -55,6 +55,12 @@ def _alternatives(symbol: Any) -> list[str]:
     return []
 
 
+def _needs(symbol: Any) -> list[str]:
+    terms = kconfiglib.split_expr(symbol.direct_dep, kconfiglib.AND)
+    parents = (term for term in terms if isinstance(term, kconfiglib.Symbol) and term.tri_value)
+    return sorted({f"CONFIG_{parent.name}" for parent in parents if not parent.is_constant})
+
+
 def _option(node: Any) -> Option | None:
     symbol = node.item
     tristate = symbol.orig_type == kconfiglib.TRISTATE
@@ -71,6 +77,7 @@ def _option(node: Any) -> Option | None:
         help=" ".join((node.help or "").split())[:_HELP_LIMIT],
         choice=choice[0] if choice else "",
         tristate=tristate,
+        needs=_needs(symbol) if symbol.tri_value else [],
     )
 
 

@@ -1,6 +1,6 @@
 """The Kconfig tree as plain data, so that a builder can send it to a board."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Protocol
 
 from autoosd.kconfig.config import Config
@@ -15,6 +15,7 @@ class Option(Model):
     help: str = ""
     choice: str = ""  # the prompt of the choice that this option is a member of
     tristate: bool = False
+    needs: list[str] = []  # the symbols that it depends on, and that are on
 
 
 class Menu(Model):
@@ -39,3 +40,6 @@ class Resolver(Protocol):
 
     def tree(self, config: Config) -> Menu:
         """The menus and options that are visible under `config`."""
+
+    def symbols(self, config: Config, names: Collection[str]) -> dict[str, list[str]]:
+        """For each module, driver or file system, the symbols in `config` that build it."""

@@ -1,5 +1,7 @@
 """A bootable kernel, and where the distribution keeps the stock one."""
 
+import os
+import zlib
 from pathlib import Path
 
 from autoosd.errors import InputError
@@ -12,6 +14,22 @@ class Kernel(Model):
     release: str
     image: str
     initrd: str | None = None
+    checksum: int | None = None  # not for stock, whose files the distribution may replace
+
+    def read_checksum(self) -> int:
+        """A CRC, since this is about a failing disk and must be quick on a slow board."""
+        total = 0
+        for path in filter(None, (self.image, self.initrd)):
+            with Path(path).open("rb") as file:
+                while block := file.read(1 << 20):
+                    total = zlib.crc32(block, total)
+        return total
+
+    def is_intact(self) -> bool:
+        try:
+            return self.checksum is None or self.checksum == self.read_checksum()
+        except OSError:
+            return False
 
 
 def _find(setting: str, named: Path | None, *usual: str) -> Path | None:
@@ -39,3 +57,10 @@ def stock_config(settings: StockSettings) -> Path:
     if not path:
         raise InputError("the running kernel's config was not found", "set stock.config")
     return path
+
+
+def stock_identity(settings: StockSettings) -> str:
+    """Changes with each update of the kernel, even one that keeps its release. Ask it on stock."""
+    stock = stock_kernel(settings)
+    image = Path(stock.image).stat()
+    return f"{stock.release} {os.uname().version} {image.st_size} {int(image.st_mtime)}"

@@ -1,12 +1,11 @@
-"""Into another kernel through kexec, and back to stock through firmware."""
+"""Into another kernel through kexec."""
 
-import os
-from contextlib import suppress
 from pathlib import Path
 
 from autoosd.errors import AutoosdError, KernelError
 from autoosd.host import files, process, systemd
 from autoosd.host.arch import this_arch
+from autoosd.kexec.home import LOADED, SYSCALLS
 from autoosd.kexec.image import Kernel
 
 # A kernel in trouble must reset, and not wait for a person.
@@ -17,14 +16,10 @@ RECOVERY_PARAMETERS = (
     "rd.shell=0",
     "rd.emergency=reboot",
 )
-_SYSCALLS = ("--kexec-file-syscall", "--kexec-syscall")
-_LOADED = Path("/sys/kernel/kexec_loaded")
-_DEBIAN_KEXEC_HOOK = Path("/etc/init.d/kexec-load")
-_DEBIAN_KEXEC_VETO = Path("/no-kexec-reboot")
 
 
 def preflight() -> None:
-    if files.read_attribute(_LOADED) is None:
+    if files.read_attribute(LOADED) is None:
         raise AutoosdError("this kernel has no kexec", "boot one that has CONFIG_KEXEC")
     if files.read_attribute(Path("/proc/sys/kernel/kexec_load_disabled")) == "1":
         raise AutoosdError(
@@ -44,10 +39,12 @@ def check_unsigned_allowed() -> None:
 
 def load(kernel: Kernel, cmdline: str) -> None:
     """Through whichever system call takes it: a kernel may lack one, and lockdown refuses one."""
+    if not kernel.is_intact():
+        raise KernelError(f"{kernel.image} or its initramfs is corrupt", "check the disk")
     initrd = [f"--initrd={kernel.initrd}"] if kernel.initrd else []
     options = ["--no-checks", f"--command-line={cmdline}", *initrd]
     causes = []
-    for syscall in _SYSCALLS if this_arch().prefers_kexec_file else _SYSCALLS[::-1]:
+    for syscall in SYSCALLS if this_arch().prefers_kexec_file else SYSCALLS[::-1]:
         try:
             process.run(["kexec", "--load", syscall, *options, kernel.image])
         except process.ProgramError as error:
@@ -57,25 +54,6 @@ def load(kernel: Kernel, cmdline: str) -> None:
     raise KernelError("; ".join(dict.fromkeys(causes)), "see `dmesg`")
 
 
-def unload() -> None:
-    """A loaded image is a trap: systemd would jump into it, unguarded, at the next reboot."""
-    for syscall in _SYSCALLS:
-        if files.read_attribute(_LOADED) == "1":
-            process.run(["kexec", "--unload", syscall], check=False)
-
-
 def jump() -> None:
-    systemd.systemctl("kexec")
-
-
-def reboot_through_firmware() -> None:
-    unload()
-    force = []
-    if _DEBIAN_KEXEC_HOOK.exists():
-        # Debian's hook would turn this reboot into a kexec, with the present command line.
-        with suppress(OSError):
-            _DEBIAN_KEXEC_VETO.touch()
-        if not _DEBIAN_KEXEC_VETO.exists():
-            force = ["--force"]  # runs no unit's stop command, so no hook
-    environment = {**os.environ, "SYSTEMCTL_SKIP_AUTO_KEXEC": "1"}
-    process.run(["systemctl", "reboot", *force], env=environment)
+    # The target, and not `systemctl kexec`, which early in a boot would wait for logind.
+    systemd.systemctl("start", "--no-block", "--job-mode=replace-irreversibly", "kexec.target")

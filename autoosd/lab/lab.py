@@ -6,7 +6,7 @@ import platform
 import secrets
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 from urllib.parse import urlsplit
@@ -26,17 +26,21 @@ _PATIENCE_SECONDS = 1800
 
 
 class Lab:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
+    def __init__(self, folder: Path, name: str = "") -> None:
+        self._folder, self._name = folder.resolve(), name
         self.builder_dir = self._folder / "builder"
         self.root = DebianRoot.under(self._folder)
 
-    def run_dir(self, board: str) -> Path:
-        return self._folder / "runs" / board
+    def variant(self, name: str) -> "Lab":
+        """Boards of its own, with the same Debian root and the same builds."""
+        return Lab(self._folder, name)
 
-    def _in_use(self, board: str) -> AbstractContextManager[None]:
+    def run_dir(self, board: str) -> Path:
+        return self._folder / "runs" / (self._name or board)
+
+    def in_use(self, board: str, wait: bool = False) -> AbstractContextManager[None]:
         busy = AutoosdError(f"the {board} board is in use", "wait for that run, or interrupt it")
-        return files.locked(self._folder / f"{board}.lock", busy)
+        return files.locked(self._folder / f"{self._name or board}.lock", None if wait else busy)
 
     def run(self, choices: dict[str, Any], fresh: bool, stream: TextIO) -> Result:
         try:
@@ -44,9 +48,9 @@ class Lab:
         except SchemaError as error:
             raise InputError(f"--{error}", "see `autoosctl lab run --help`") from None
         plan.llm_address()
-        _check_host()
+        check_host()
         run_dir = self.run_dir(plan.board)
-        with self._in_use(plan.board):
+        with self.in_use(plan.board):
             unfinished = None if fresh or (run_dir / "done").exists() else _stored_plan(run_dir)
             if unfinished and not choices.items() <= unfinished.dump().items():
                 raise InputError(
@@ -75,7 +79,8 @@ class Lab:
     ) -> None:
         """Make the guest's disk. `customise` gets its files last."""
         run_dir = self.run_dir(plan.board)
-        with files.locked(self._folder / "roots.lock"):
+        # Beside the folder itself, which several labs may share through links.
+        with files.locked((self._folder / "roots").resolve().with_suffix(".lock")):
             if not self.root.source.exists():
                 say("making a Debian 12 root")
                 self.root.make()
@@ -94,7 +99,13 @@ class Lab:
         files.write_text(run_dir / "plan.json", plan.dump_json())
 
     @contextmanager
-    def powered(self, plan: Plan, say: Callable[[str], None]) -> Iterator[qemu.Guest]:
+    def powered(
+        self,
+        plan: Plan,
+        say: Callable[[str], None],
+        counted: bool = True,
+        throwaway: Path | None = None,
+    ) -> Iterator[qemu.Guest]:
         """The guest, with a builder to itself."""
         run_dir = self.run_dir(plan.board)
         say("starting the builder and the board")
@@ -102,7 +113,7 @@ class Lab:
             forwards = {disk.BUILDER_ADDRESS: ("127.0.0.1", port)}
             if llm := plan.llm_address():
                 forwards[disk.LLM_ADDRESS] = llm
-            with qemu.booted(run_dir, plan, forwards) as guest:
+            with qemu.booted(run_dir, plan, forwards, counted, throwaway) as guest:
                 yield guest
 
     @contextmanager
@@ -122,7 +133,7 @@ class Lab:
             yield urlsplit(hello["url"]).port or 0
 
     def shell(self, board: str) -> None:
-        with self._in_use(board):
+        with self.in_use(board):
             if not (plan := _stored_plan(self.run_dir(board))):
                 raise AutoosdError(f"the {board} board has no disk yet", "use `lab run` first")
             qemu.interact(self.run_dir(board), plan)
@@ -132,7 +143,9 @@ class Lab:
         if not (self._folder / "roots.lock").exists():
             return []
         names = ["runs", *(["roots", "builder"] if everything else [])]
-        with self._in_use("debian"), self._in_use("lean"):
+        with ExitStack() as locks:
+            for run_dir in self._folder.glob("runs/*"):
+                locks.enter_context(self.in_use(run_dir.name))
             folders = [self._folder / name for name in names if (self._folder / name).exists()]
             for folder in folders:
                 files.remove_tree(folder)
@@ -149,7 +162,7 @@ def _stored_plan(run_dir: Path) -> Plan | None:
         ) from None
 
 
-def _check_host() -> None:
+def check_host() -> None:
     if platform.machine() != "x86_64":
         raise AutoosdError("the lab builds for an x86-64 guest", "run it on an x86-64 machine")
     if os.geteuid():

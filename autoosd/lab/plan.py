@@ -10,6 +10,8 @@ from autoosd.errors import InputError
 from autoosd.host.network import is_loopback
 from autoosd.schema import Model
 
+Chip = Literal["i6300esb", "tco"]
+
 
 @dataclass(frozen=True)
 class BoardModel:
@@ -31,7 +33,7 @@ class Plan(Model):
     trials: int = 2
     boots: int = Field(default=3, ge=3, le=100)
     seed: int = 0
-    watchdog: Literal["i6300esb", "tco"] = "i6300esb"
+    watchdog: Chip = "i6300esb"
     hang: int | None = None
     llm_url: str | None = None
     llm_model: str = "default"

@@ -12,6 +12,7 @@ from typing import TextIO
 from autoosd.errors import one_line
 from autoosd.lab.plan import BOARDS, Plan
 
+_DRILL_BOOTS = 6  # as long as that many, with its waits
 _OBJECTS_PER_SECOND = 2.0  # on two cores; a first guess
 
 
@@ -47,6 +48,7 @@ class Estimate:
     def seconds_left(self, built: Built, now: float) -> float:
         trials = range(self._trial, self._plan.trials + 1)
         boots = sum((2 if trial % 2 else 3) * self._plan.boots + 1 for trial in trials)
+        boots += _DRILL_BOOTS * (self._last_jump is None)
         booting = max(boots - self._boot + 0.5, 0) * statistics.median(self._boot_times)
         # One entry for each build. The first trial with Kconfig changes needs the baseline too.
         builds = [2, *range(2, self._plan.trials + 1, 2)] if self._plan.trials > 1 else []
@@ -75,7 +77,7 @@ class Progress:
     ) -> None:
         self.estimate = Estimate(plan)
         self._builder_dir, self._stream, self._clock = builder_dir, stream, clock
-        self._started = self._last_line = clock()
+        self._started = self._last_line = self._last_look = clock()
         self._counting_from = math.inf  # a build for the board itself is not the campaign's
         self._built = Built()
 
@@ -93,7 +95,8 @@ class Progress:
 
     def tick(self) -> None:
         """Break a long silence, if the builder is what the guest is waiting for."""
-        if self.silence > 120:
+        if self._clock() - max(self._last_line, self._last_look) > 120:
+            self._last_look = self._clock()
             objects = Built.since(self._builder_dir, self._counting_from).objects
             if objects != self._built.objects:
                 self.say(f"the builder has compiled {objects} objects")

@@ -19,6 +19,11 @@ from autoosd.lab.plan import Plan
 
 Forwards = Mapping[str, tuple[str, int]]  # an address in the guest, to one on loopback
 Message = dict[str, Any]
+# QEMU keeps a guest's memory across a reset, as many boards do.
+_PSTORE = (
+    "memmap=1M$0x40000000 ramoops.mem_address=0x40000000 ramoops.mem_size=0x100000 "
+    "ramoops.record_size=0x8000"
+)
 
 
 class GuestLost(AutoosdError):
@@ -36,20 +41,24 @@ def _escaped(path: Path) -> str:
     return str(path).replace(",", ",,")
 
 
-def command_line(run_dir: Path, plan: Plan, forwards: Forwards, counted: bool) -> list[str]:
+def command_line(
+    run_dir: Path, plan: Plan, forwards: Forwards, counted: bool, login: bool = False
+) -> list[str]:
     network = "user,model=virtio-net-pci,restrict=on,ipv6=off"
     for inside, (host, port) in forwards.items():
         # The `tcp:` form of guestfwd carries only one connection.
         target = f"[{host}]" if ":" in host else host
         network += f",guestfwd=tcp:{inside}-cmd:socat -lf /dev/null - TCP:{target}:{port}"
-    cmdline = "root=/dev/vda rw console=ttyS0 quiet"
+    cmdline = "root=/dev/vda rw console=ttyS0 quiet" + " lab.login" * login
+    if plan.board == "lean":
+        cmdline += f" {_PSTORE}"
     watchdog = ["-device", "i6300esb"]
     if plan.watchdog == "tco":
         watchdog = ["-global", "ICH9-LPC.noreboot=false"]
         if plan.board == "lean":
             cmdline += " watchdog.stop_on_reboot=0"  # its core is built in, and cannot be reloaded
     # On the wall clock, the host's other work would decide every score.
-    clock = ["-icount", "shift=2", "-rtc", "clock=vm"] if counted else ["-smp", "2"]
+    clock = ["-icount", "shift=2", "-rtc", "clock=vm"] if counted else []
     initrd = ["-initrd", str(run_dir / "initrd")] if (run_dir / "initrd").exists() else []
     return [
         *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-m", "2048"),
@@ -82,8 +91,8 @@ class _Lines:
 
 
 class Guest:
-    def __init__(self, qemu: "subprocess.Popen[bytes]", run_dir: Path, sockets: Path) -> None:
-        self._qemu, self._run_dir, self._sockets = qemu, run_dir, sockets
+    def __init__(self, qemu: "subprocess.Popen[bytes]", logs: Path, sockets: Path) -> None:
+        self._qemu, self._logs, self._sockets = qemu, logs, sockets
         self._journal_at = 0
         self._journal_lines, self._monitor_lines = _Lines(), _Lines()
         self._monitor = socket.socket(socket.AF_UNIX)
@@ -100,12 +109,12 @@ class Guest:
 
     def check_alive(self) -> None:
         if self._qemu.poll() is not None:
-            said = files.read_attribute(self._run_dir / "qemu.log")
+            said = files.read_attribute(self._logs / "qemu.log")
             raise GuestLost(f"QEMU has ended: {said or 'the guest powered off'}", self.hint)
 
     @property
     def hint(self) -> str:
-        return f"see {self._run_dir / 'console.log'}; running the lab again resumes the run"
+        return f"see {self._logs / 'console.log'}; running the lab again resumes the run"
 
     def events(self) -> list[str]:
         """What QEMU has reported since the last call, such as WATCHDOG and RESET."""
@@ -117,7 +126,7 @@ class Guest:
 
     def journal(self) -> list[Message]:
         """autoosd's journal entries since the last call."""
-        with (self._run_dir / "journal.jsonl").open("rb") as file:
+        with (self._logs / "journal.jsonl").open("rb") as file:
             file.seek(self._journal_at)
             data = file.read()
         self._journal_at += len(data)
@@ -162,6 +171,10 @@ class Guest:
                     return reply["return"]
         raise ConnectionError
 
+    def cut_power(self) -> None:
+        self._qemu.kill()
+        self._qemu.wait()
+
     def power_off(self) -> None:
         with suppress(GuestLost, subprocess.TimeoutExpired):
             self.run("systemctl", "--no-block", "poweroff", patience=60)
@@ -169,12 +182,18 @@ class Guest:
 
 
 @contextmanager
-def booted(run_dir: Path, plan: Plan, forwards: Forwards, counted: bool = True) -> Iterator[Guest]:
-    """The guest, from power-on to the end of the block. QEMU never outlives this process."""
-    journal = run_dir / "journal.jsonl"
+def booted(
+    run_dir: Path, plan: Plan, forwards: Forwards, counted: bool, throwaway: Path | None
+) -> Iterator[Guest]:
+    """The guest, from power-on to the end of the block. QEMU never outlives this process.
+
+    With a `throwaway` folder, the logs go there, and the disk is left as it is.
+    """
+    logs = throwaway or run_dir
+    journal = logs / "journal.jsonl"
     journal.write_bytes(b"")
     # Not in the run's folder: a socket's path has at most 107 bytes.
-    with tempfile.TemporaryDirectory() as folder, (run_dir / "qemu.log").open("wb") as log:
+    with tempfile.TemporaryDirectory() as folder, (logs / "qemu.log").open("wb") as log:
         sockets = Path(folder)
         listen = "server=on,wait=off"
         argv = [
@@ -182,11 +201,12 @@ def booted(run_dir: Path, plan: Plan, forwards: Forwards, counted: bool = True) 
             *("-qmp", f"unix:{sockets}/monitor,{listen}"),
             *_port("org.qemu.guest_agent.0", f"socket,path={sockets}/agent,{listen}"),
             *_port("lab.journal", f"file,path={_escaped(journal)},append=on"),
-            *("-chardev", f"file,id=console,path={_escaped(run_dir / 'console.log')},append=on"),
+            *("-chardev", f"file,id=console,path={_escaped(logs / 'console.log')},append=on"),
             *("-serial", "chardev:console"),
+            *(["-snapshot"] if throwaway else []),
         ]
         with process.started(argv, output=log) as qemu:
-            guest = Guest(qemu, run_dir, sockets)
+            guest = Guest(qemu, logs, sockets)
             try:
                 guest.connect_monitor()
                 yield guest
@@ -197,7 +217,7 @@ def booted(run_dir: Path, plan: Plan, forwards: Forwards, counted: bool = True) 
 def interact(run_dir: Path, plan: Plan) -> None:
     """The guest's console on this terminal. Nothing is written to its disk."""
     argv = [
-        *command_line(run_dir, plan, {}, counted=False),
+        *command_line(run_dir, plan, {}, counted=False, login=True),
         *_port("lab.journal", "null"),
         *("-snapshot", "-serial", "mon:stdio"),
     ]

@@ -37,12 +37,13 @@ def propose(
     objective: str,
     seed: int,
     pins: Sequence[str] = (),
+    in_use: Mapping[str, str] | None = None,
     stock_parameters: Mapping[str, str] | None = None,
     tried: Collection[str] = (),
 ) -> Proposal:
     """Without a resolver, only boot parameters are proposed."""
     tree = resolver.tree(base) if resolver else Menu(title="Linux")
-    keep = KeepList(tree, pins)
+    keep = KeepList(tree, pins, in_use)
     advice = advisor.advise(
         Situation(objective, seed, base, tree, keep, stock_parameters or {}, tried)
     )

@@ -2,31 +2,35 @@
 
 import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from autoosd.bench import quick
 from autoosd.bench.sample import Sample
 from autoosd.build.kernels import Kernels
 from autoosd.errors import AutoosdError
-from autoosd.host import cmdline, kernel, systemd
-from autoosd.host.arch import this_arch
+from autoosd.host import cmdline, hardware, kernel
 from autoosd.kconfig.config import Config
-from autoosd.kexec import jump
+from autoosd.kexec import home, image
 from autoosd.kexec.image import Kernel
 from autoosd.settings import Settings
-from autoosd.trial.machine import Running
+from autoosd.trial import evidence, examine, manners
+from autoosd.trial.evidence import Evidence
+from autoosd.trial.machine import Obstacle, Running
+from autoosd.trial.records import Boot
 from autoosd.watchdog import arming
-from autoosd.watchdog.chips import find_device
-from autoosd.world import health, snapshot
+from autoosd.watchdog.device import devices
+from autoosd.watchdog.recipe import Recipe, without_driver
+from autoosd.world import health
 from autoosd.world.snapshot import Snapshot
-
-NONCE_PARAMETER = "autoosd.nonce"
 
 
 class Board(Protocol):
     def running(self) -> Running: ...
+
+    def sleep(self, seconds: float) -> None: ...
 
     def installed(self, config: Config) -> Kernel | None: ...
 
@@ -36,33 +40,64 @@ class Board(Protocol):
 
     def remove_kernels_but(self, keep: Collection[Kernel]) -> None: ...
 
+    def recipes(self) -> list[Recipe]: ...
+
+    def without_driver(self, recipe: Recipe) -> list[str]: ...
+
+    def has_watchdog(self, recipe: Recipe) -> bool: ...
+
+    def fed_since(self) -> float | None: ...
+
+    def obstacle(self) -> Obstacle | None: ...
+
+    def drain(self) -> None: ...
+
+    def restore(self) -> None: ...
+
     def prepare(self) -> Snapshot:
         """Get ready to measure, and note what a healthy boot must bring back."""
 
-    def jump(self, target: Kernel, stock_cmdline: str, parameters: Sequence[str]) -> None:
+    def pstore_marks(self) -> list[str]: ...
+
+    def jump(
+        self, target: Kernel, stock_cmdline: str, parameters: Sequence[str], recipe: Recipe
+    ) -> None:
         """Start the shutdown that ends in `target`. Raises KernelError if that does not load."""
 
     def cancel_jump(self) -> None: ...
 
-    def claim_boot(self) -> None:
-        """Have the guard wait for the health check and the measurement, and no longer."""
+    def claim(self, seconds: float) -> None:
+        """Have the guard wait for work that takes this long, and no longer."""
 
     def ailments(self, before: Snapshot) -> list[str]: ...
 
     def measure(self) -> Sample: ...
 
-    def reset_cause(self) -> str: ...
+    def evidence(self, boot: Boot, was_reset: bool) -> Evidence: ...
+
+    def lease_lapsed(self, boot_id: str) -> bool: ...
 
     def go_home(self) -> None: ...
 
 
 def running() -> Running:
+    parameters = cmdline.parameters(kernel.command_line())
     return Running(
         boot_id=kernel.boot_id(),
         release=kernel.release(),
-        nonce=cmdline.parameters(kernel.command_line()).get(NONCE_PARAMETER),
+        nonce=parameters.get(home.NONCE_PARAMETER),
         armed=arming.current_lease() is not None,
+        promoted=home.CHAMPION_PARAMETER in parameters,
+        uptime=kernel.uptime(),
     )
+
+
+def machine_identity(settings: Settings) -> str:
+    """All that a drill depends on."""
+    watchdog = settings.watchdog
+    present = sorted(device.name for device in devices() if device.is_hardware)
+    facts = (image.stock_identity(settings.stock), hardware.model(), *present)
+    return " | ".join([*facts, f"{watchdog.device} {watchdog.timeout_seconds}"])
 
 
 class ThisMachine:
@@ -71,7 +106,16 @@ class ThisMachine:
         self._kernels = Kernels(settings.build.cache_dir)
 
     def running(self) -> Running:
-        return running()
+        now = running()
+        return replace(now, **self._identities) if now.at_home else now
+
+    @cached_property
+    def _identities(self) -> dict[str, Any]:
+        stock = image.stock_identity(self._settings.stock)
+        return {"stock": stock, "machine": machine_identity(self._settings)}
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def installed(self, config: Config) -> Kernel | None:
         return self._kernels.find(config)
@@ -84,52 +128,60 @@ class ThisMachine:
     def remove_kernels_but(self, keep: Collection[Kernel]) -> None:
         self._kernels.remove_all_but(keep)
 
+    def recipes(self) -> list[Recipe]:
+        return arming.possible_recipes(self._settings.watchdog)
+
+    def without_driver(self, recipe: Recipe) -> list[str]:
+        return without_driver(recipe.module)
+
+    def has_watchdog(self, recipe: Recipe) -> bool:
+        return any(device.name == recipe.device for device in devices())
+
+    def fed_since(self) -> float | None:
+        return arming.held_since()
+
+    def obstacle(self) -> Obstacle | None:
+        return manners.obstacle(self._settings.manners)
+
+    def drain(self) -> None:
+        manners.run_hooks("drain", self._settings.manners)
+
+    def restore(self) -> None:
+        manners.run_hooks("restore", self._settings.manners)
+
     def prepare(self) -> Snapshot:
         quick.compile_once(self._settings.build.cache_dir)
-        # A snapshot of a machine that is still starting would ask too little of the candidate.
-        deadline = time.monotonic() + self._settings.health.timeout_seconds
-        while systemd.is_starting() and time.monotonic() < deadline:
-            time.sleep(2)
-        return snapshot.take()
+        before = examine.settled_snapshot(self._settings.health)
+        if failure := next(health.failed_probes(self._settings.health), None):
+            raise AutoosdError(f"on the stock kernel, {failure}", "mend that check, or remove it")
+        return before
 
-    def jump(self, target: Kernel, stock_cmdline: str, parameters: Sequence[str]) -> None:
-        terms = arming.terms(self._settings.watchdog.timeout_seconds)
-        extra = [*parameters, *jump.RECOVERY_PARAMETERS, *arming.boot_parameters(terms)]
-        jump.load(target, cmdline.extend(stock_cmdline, extra, this_arch().cmdline_limit))
-        arming.arm(terms)
-        jump.jump()
+    def pstore_marks(self) -> list[str]:
+        return list(evidence.pstore_records())
+
+    def jump(
+        self, target: Kernel, stock_cmdline: str, parameters: Sequence[str], recipe: Recipe
+    ) -> None:
+        arming.guarded_jump(target, stock_cmdline, parameters, recipe)
 
     def cancel_jump(self) -> None:
-        jump.unload()
+        home.unload()
 
-    def claim_boot(self) -> None:
-        waits = self._settings.health.timeout_seconds + self._settings.bench.quiet_seconds
-        arming.set_deadline(waits + quick.RUN_SECONDS + self._settings.watchdog.timeout_seconds)
+    def claim(self, seconds: float) -> None:
+        arming.set_deadline(seconds + self._settings.watchdog.timeout_seconds)
 
     def ailments(self, before: Snapshot) -> list[str]:
-        rules = self._settings.health
-        deadline = time.monotonic() + rules.timeout_seconds
-        while True:
-            overdue = time.monotonic() > deadline
-            # A unit can fail until start-up ends, so no earlier snapshot may pass.
-            if overdue or not systemd.is_starting():
-                found = health.regressions(before, snapshot.take(), rules.ignore)
-                if not arming.is_armed():
-                    found.append("the guard does not hold the watchdog")
-                if overdue or not found:
-                    return found
-            time.sleep(2)
+        return examine.ailments(before, self._settings.health)
 
     def measure(self) -> Sample:
         program = quick.compile_once(self._settings.build.cache_dir)
         return quick.measure(program, self._settings.bench)
 
-    def reset_cause(self) -> str:
-        with suppress(AutoosdError):
-            if find_device().caused_last_reset:
-                return "watchdog reset"
-        # Not every chip remembers that it bit, and a panic looks like a power cut.
-        return "unknown reset"
+    def evidence(self, boot: Boot, was_reset: bool) -> Evidence:
+        return evidence.collect(boot, was_reset)
+
+    def lease_lapsed(self, boot_id: str) -> bool:
+        return evidence.lease_lapsed(boot_id)
 
     def go_home(self) -> None:
-        jump.reboot_through_firmware()
+        home.reboot_through_firmware()

@@ -1,6 +1,7 @@
 """Taking a campaign out of the daemon's hands."""
 
-from autoosd.kexec import jump
+from autoosd.host import systemd
+from autoosd.kexec import home
 from autoosd.trial import machine
 from autoosd.trial.records import Campaign, Status
 from autoosd.trial.store import Store
@@ -11,21 +12,31 @@ _RESTART_GRACE_SECONDS = 30
 
 def release_machine() -> None:
     """Have the guard, if there is one, reboot into stock unless the daemon comes back first."""
-    jump.unload()
+    home.unload()
     arming.set_deadline(_RESTART_GRACE_SECONDS)
 
 
-def void_open_boot(store: Store, campaign: Campaign, cause: str) -> None:
-    """So that the reboot which follows is not held against the kernel."""
+def return_to_service(store: Store) -> None:
+    """The unit runs the restore hooks now, or at the next boot if this one is about to end."""
+    if store.drained and not store.resumes_at_boot:
+        systemd.systemctl("start", "--no-block", systemd.RESTORE_UNIT, check=False)
+
+
+def expect_reboot(store: Store, campaign: Campaign, cause: str) -> None:
+    """So that the reboot is neither held against a kernel nor credited to the watchdog."""
+    if (drill := store.drill.load()) and drill.attempt:
+        drill.attempt = drill.healthy_boot = None
+        store.drill.save(drill)
+    campaign.working_in = None
     trial = machine.current_trial(store.trials(campaign))
     if trial and trial.open_boot:
         machine.void_boot(trial, cause)
-        store.save(trial)
+    store.save(campaign, *filter(None, [trial]))
 
 
 def leave(store: Store, campaign: Campaign, status: Status, note: str) -> None:
     """Pause the campaign, or end it along with its unfinished trials."""
-    void_open_boot(store, campaign, note)
+    expect_reboot(store, campaign, note)
     campaign.status, campaign.note = status, note
     unfinished = [t for t in store.trials(campaign) if campaign.ended and t.phase != "ended"]
     for trial in unfinished:

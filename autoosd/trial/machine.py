@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from autoosd.settings import CampaignSettings
 from autoosd.trial.records import Campaign, Role, Trial
+from autoosd.watchdog.drill import Drill
 
 VOID_BOOT_LIMIT = 5
 BARREN_ROUND_LIMIT = 2
@@ -26,6 +27,10 @@ class Step(enum.Enum):
     JUDGE = enum.auto()
     CANCEL_JUMP = enum.auto()
     RECORD_RESET = enum.auto()
+    DRILL = enum.auto()
+    WATCH_DRILL = enum.auto()
+    REFUSE = enum.auto()
+    WAIT = enum.auto()
     GO_HOME = enum.auto()
     FINISH = enum.auto()
     EXIT = enum.auto()
@@ -37,10 +42,21 @@ class Running:
     release: str
     nonce: str | None = None  # None in a boot that came through firmware
     armed: bool = False
+    promoted: bool = False
+    uptime: float = 0
+    # Known only at home: which stock kernel this is, and what a drill must have been passed for.
+    stock: str = ""
+    machine: str = ""
 
     @property
     def at_home(self) -> bool:
         return self.nonce is None and not self.armed
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    why: str
+    any_reboot: bool  # it stands in the way of going home, too
 
 
 def current_trial(trials: Sequence[Trial]) -> Trial | None:
@@ -48,8 +64,14 @@ def current_trial(trials: Sequence[Trial]) -> Trial | None:
 
 
 def decide(
-    campaign: Campaign, trials: Sequence[Trial], running: Running, budget: CampaignSettings
+    campaign: Campaign,
+    trials: Sequence[Trial],
+    running: Running,
+    budget: CampaignSettings,
+    drill: Drill | None,
 ) -> Step:
+    if drill and drill.attempt:
+        return Step.WATCH_DRILL
     trial = current_trial(trials)
     if trial and (boot := trial.open_boot):
         if running.boot_id == boot.origin:
@@ -57,31 +79,61 @@ def decide(
         if running.nonce != boot.nonce or boot.boot_id not in (None, running.boot_id):
             return Step.RECORD_RESET
         return {"jumping": Step.ARRIVE, "checking": Step.CHECK}.get(boot.phase, Step.MEASURE)
-    booting = trial if trial and trial.phase == "booting" and campaign.status == "active" else None
+    active = campaign.status == "active"
+    booting = trial if trial and trial.phase == "booting" and active else None
     if booting and booting.measured == len(booting.schedule):
         return Step.JUDGE
     if not running.at_home:
         # Only a boot that has just proved itself is trusted to start the next one.
-        last = booting.boots[-1] if booting and booting.boots else None
-        proved = last and last.phase == "measured" and last.boot_id == running.boot_id
-        return Step.JUMP if proved else Step.GO_HOME
-    if campaign.status != "active":
+        if active and drill and drill.healthy_boot == running.boot_id:
+            return Step.DRILL
+        return Step.JUMP if booting and _was_measured([booting], running) else Step.GO_HOME
+    if not active:
         return Step.EXIT
-    if reason_to_finish(campaign, trials, running, budget):
+    if reason_to_finish(campaign, trials, running, budget, drill):
         return Step.FINISH
-    if not trial:
-        return Step.PROPOSE
+    if not trial and campaign.purpose != "drill":
+        return Step.PROPOSE  # first, so that a builder works during the drill
+    if not trial or not drill or not drill.clears(running.machine):
+        failed = drill and drill.stage == "failed" and drill.machine == running.machine
+        return Step.REFUSE if failed else Step.DRILL
     return {"queued": Step.START, "building": Step.BUILD}.get(trial.phase, Step.JUMP)
 
 
+def _was_measured(trials: Sequence[Trial], running: Running) -> bool:
+    lasts = (trial.boots[-1] for trial in trials if trial.boots)
+    return any(boot.phase == "measured" and boot.boot_id == running.boot_id for boot in lasts)
+
+
+def is_trusted(trials: Sequence[Trial], running: Running, drill: Drill | None) -> bool:
+    """Whether this boot is fit to stay in for a while."""
+    drilled = drill is not None and drill.healthy_boot == running.boot_id
+    return running.at_home or running.promoted or drilled or _was_measured(trials, running)
+
+
+def yield_to(obstacle: Obstacle, running: Running, linger_seconds: float) -> Step:
+    """What becomes of a reboot out of a trusted boot. Only stock or a champion waits for ever."""
+    if running.at_home or running.promoted:
+        return Step.WAIT
+    return Step.WAIT if obstacle.any_reboot and running.uptime < linger_seconds else Step.GO_HOME
+
+
 def reason_to_finish(
-    campaign: Campaign, trials: Sequence[Trial], running: Running, budget: CampaignSettings
+    campaign: Campaign,
+    trials: Sequence[Trial],
+    running: Running,
+    budget: CampaignSettings,
+    drill: Drill | None,
 ) -> str | None:
-    if running.release != campaign.stock.release:
+    if running.stock != campaign.stock_identity:
         return f"the stock kernel changed to {running.release}"
+    if campaign.purpose == "drill":
+        return "the drill has passed" if drill and drill.clears(running.machine) else None
     trial = current_trial(trials)
     if trial and trial.phase != "queued":
         return None  # a trial that has started is finished, whatever the budget
+    if campaign.purpose == "reprove" and campaign.rounds and not trial:
+        return "the champion's changes have been tried again"
     if sum(trial.phase == "ended" for trial in trials) >= budget.trials:
         return "its budget of trials is spent"
     if hours_spent(trials) >= budget.hours:
@@ -89,6 +141,13 @@ def reason_to_finish(
     if not trial and campaign.barren_rounds >= BARREN_ROUND_LIMIT:
         return "the advisor has nothing more to try"
     return None
+
+
+def count_reset(campaign: Campaign, budget: CampaignSettings) -> None:
+    campaign.resets += 1
+    if campaign.resets >= budget.max_resets and campaign.status == "active":
+        campaign.status = "failed"
+        campaign.note = f"the machine was reset {campaign.resets} times in a row"
 
 
 def hours_spent(trials: Sequence[Trial]) -> float:
@@ -108,13 +167,19 @@ def void_boot(trial: Trial, cause: str) -> None:
         trial.end("abandoned", f"{VOID_BOOT_LIMIT} boots came to nothing; the last: {cause}")
 
 
-def fail_boot(campaign: Campaign, trial: Trial, cause: str) -> None:
-    """Close the open boot as failed, and draw the consequences."""
+def fail_boot(campaign: Campaign, trial: Trial, cause: str, landed: bool | None) -> None:
+    """Close the open boot as failed, and draw the consequences.
+
+    `landed` is whether the new kernel is known to have run, or known not to have.
+    """
     boot = trial.boots[-1]
     # A jump that never lands may be the fault of the kernel that it left.
-    left_candidate = boot.phase == "jumping" and any(
+    left_candidate = landed is not True and any(
         other.role == "candidate" and other.boot_id == boot.origin for other in trial.boots
     )
+    if landed is False and not left_candidate:
+        void_boot(trial, cause)
+        return
     boot.phase, boot.cause = "failed", cause
     if boot.role == "candidate":
         trial.end("failed", cause)

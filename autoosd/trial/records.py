@@ -11,6 +11,7 @@ from autoosd.world.snapshot import Snapshot
 
 Role = Literal["stock", "baseline", "candidate"]
 Status = Literal["active", "paused", "finished", "stopped", "failed"]
+Purpose = Literal["tune", "drill", "reprove"]
 Outcome = Literal["measured", "failed", "abandoned"]
 # A `void` boot was cut short by something that says nothing about its kernel.
 BootPhase = Literal["jumping", "checking", "measuring", "measured", "failed", "void"]
@@ -20,16 +21,22 @@ class Campaign(Model):
     id: int = 0
     status: Status = "active"
     note: str = ""  # why it is not active
+    purpose: Purpose = "tune"
+    given: list[Change] = []  # what to prove again
     objective: str
     advisor: str
     started: float
     stock: Kernel
+    stock_identity: str = ""
     cmdline: str
     modules: list[str] = []  # those that every built kernel must have
     baseline: str | None = None  # a stored config; None while Kconfig is not being tuned
+    keep: dict[str, str] = {}  # the symbols that this machine was seen to need, and why
     rounds: int = 0
     barren_rounds: int = 0  # in a row
     refused: list[Refusal] = []
+    resets: int = 0  # since a candidate was last measured
+    working_in: str | None = None  # the boot at home that is not expected to end
 
     @property
     def ended(self) -> bool:
@@ -45,6 +52,7 @@ class Boot(Model):
     boot_id: str | None = None
     cause: str = ""
     sample: Sample | None = None
+    old_pstore: list[str] = []  # the records that were there before the jump
 
     @property
     def open(self) -> bool:

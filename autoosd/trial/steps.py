@@ -3,29 +3,26 @@
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from autoosd.bench.quick import BusyError
+from autoosd.bench.quick import RUN_SECONDS, BusyError
 from autoosd.bench.verdict import compare
 from autoosd.build.builder import Builder
-from autoosd.errors import DiskFull, KernelError, explain
+from autoosd.errors import AutoosdError, DiskFull, KernelError, explain
 from autoosd.host.journal import Event, report, show_status
 from autoosd.host.process import ProgramError
+from autoosd.kexec.home import NONCE_PARAMETER
 from autoosd.kexec.image import Kernel
 from autoosd.knobs import of_kind
-from autoosd.settings import BenchSettings
-from autoosd.trial import machine
-from autoosd.trial.board import NONCE_PARAMETER, Board
+from autoosd.settings import Settings
+from autoosd.trial import examine, machine
+from autoosd.trial.board import Board
+from autoosd.trial.evidence import Evidence
 from autoosd.trial.records import Boot, Campaign, Role, Trial
 from autoosd.trial.store import Store
 
 _LONGEST_JUMP = 3600.0  # more is a clock that was set, or a machine that was off
-_MOMENT = {
-    "jumping": "before the daemon started",
-    "checking": "during the health check",
-    "measuring": "during the measurement",
-}
 
 
 def _symptom(error: ProgramError | OSError) -> str:
@@ -41,7 +38,7 @@ class Steps:
     store: Store
     board: Board
     builder: Callable[[], Builder]
-    bench: BenchSettings
+    settings: Settings
     campaign: Campaign
     trial: Trial
 
@@ -59,9 +56,7 @@ class Steps:
                     self._add_kernel(kernels, "candidate", trial.config)
         if trial.phase == "building":
             trial.kernels = {str(role): kernel for role, kernel in kernels.items()}
-            trial.schedule = machine.schedule(list(kernels), self.bench.boots)
-            with self._timed("health"):
-                trial.before = self.board.prepare()
+            trial.schedule = machine.schedule(list(kernels), self.settings.bench.boots)
             trial.phase = "booting"
         self._commit()
 
@@ -88,8 +83,19 @@ class Steps:
         """Returns whether the machine is on its way."""
         trial = self.trial
         role = trial.schedule[trial.measured]
-        origin = self.board.running().boot_id
-        boot = Boot(role=role, nonce=secrets.token_hex(8), origin=origin, jumped_at=time.time())
+        running, drill = self.board.running(), self.store.drill.load()
+        if not drill or drill.stage != "passed":
+            raise AutoosdError("the record of the drill is gone", "resume, to drill again")
+        if running.at_home:
+            with self._timed("health"):
+                trial.before = self.board.prepare()
+        boot = Boot(
+            role=role,
+            nonce=secrets.token_hex(8),
+            origin=running.boot_id,
+            jumped_at=time.time(),
+            old_pstore=self.board.pstore_marks(),
+        )
         trial.boots.append(boot)
         self._commit()
         self._report(Event.JUMPING, f"jumping into the {role} kernel")
@@ -100,9 +106,10 @@ class Steps:
             f"{NONCE_PARAMETER}={boot.nonce}",
         ]
         try:
-            self.board.jump(trial.kernels[role], self.campaign.cmdline, parameters)
+            self.board.jump(trial.kernels[role], self.campaign.cmdline, parameters, drill.recipe)
         except KernelError as error:
-            self._fail(f"the kernel does not load: {error}")
+            # The old kernel has done no wrong, so this counts like a failure after landing.
+            self._fail(f"the kernel does not load: {error}", landed=True)
             return False
         return True
 
@@ -110,11 +117,19 @@ class Steps:
         boot = self._count_jump()
         boot.phase, boot.boot_id = "checking", self.board.running().boot_id
         self._commit()
-        self.board.claim_boot()
+        # Once for each phase, so that a daemon which keeps crashing cannot keep a boot alive.
+        self.board.claim(examine.longest_seconds(self.settings.health))
 
     def check(self) -> None:
-        assert self.trial.before
         self._report(Event.CHECKING, "checking the machine's health")
+        if self._is_healthy("the health check failed"):
+            self.trial.boots[-1].phase = "measuring"
+            self._commit()
+            measuring = self.settings.bench.quiet_seconds + RUN_SECONDS
+            self.board.claim(measuring + examine.longest_seconds(self.settings.health))
+
+    def _is_healthy(self, otherwise: str) -> bool:
+        assert self.trial.before
         try:
             with self._timed("health"):
                 ailments = self.board.ailments(self.trial.before)
@@ -122,27 +137,30 @@ class Steps:
             ailments = [_symptom(error)]
         if ailments:
             more = f"; and {len(ailments) - 5} more" if len(ailments) > 5 else ""
-            self._fail(f"the health check failed: {'; '.join(ailments[:5])}{more}")
-        else:
-            self.trial.boots[-1].phase = "measuring"
-            self._commit()
+            self._fail_here(f"{otherwise}: {'; '.join(ailments[:5])}{more}")
+        return not ailments
 
     def measure(self) -> None:
         boot = self.trial.boots[-1]
         self._report(Event.MEASURING, f"measuring the {boot.role} kernel")
+        sick = "the health check after the benchmark failed"
         try:
             with self._timed("measure"):
-                boot.sample = self.board.measure()
+                sample = self.board.measure()
         except BusyError as error:
-            self._void(str(error))
+            if self._is_healthy(sick):  # a kernel in trouble looks busy
+                self._void(str(error))
         except (ProgramError, OSError) as error:
-            self._fail(f"the benchmark failed: {_symptom(error)}")
+            self._fail_here(f"the benchmark failed: {_symptom(error)}")
         else:
-            boot.phase = "measured"
-            self._commit()
+            if self._is_healthy(sick):
+                boot.phase, boot.sample = "measured", sample
+                if boot.role == "candidate":
+                    self.campaign.resets = 0
+                self._commit()
 
     def judge(self) -> None:
-        trial, margin = self.trial, self.bench.margin_percent
+        trial, margin = self.trial, self.settings.bench.margin_percent
         stock, candidate = trial.samples("stock"), trial.samples("candidate")
         trial.against_baseline = compare(trial.samples("baseline") or stock, candidate, margin)
         trial.against_stock = compare(stock, candidate, margin)
@@ -157,7 +175,16 @@ class Steps:
         boot = self.trial.boots[-1]
         if boot.phase == "jumping":
             self._count_jump()
-        self._fail(f"{self.board.reset_cause()} {_MOMENT[boot.phase]}")
+        evidence = self._keep_evidence(was_reset=True)
+        machine.count_reset(self.campaign, self.settings.campaign)
+        landed = {"shutdown": False, "jump": None}.get(evidence.reached, True)
+        self._fail(evidence.reset_cause, landed)
+
+    def _keep_evidence(self, was_reset: bool) -> Evidence:
+        evidence = self.board.evidence(self.trial.boots[-1], was_reset)
+        with suppress(OSError):  # the failure itself must still be recorded
+            self.store.evidence(self.trial.id, len(self.trial.boots)).save(evidence)
+        return evidence
 
     def _count_jump(self) -> Boot:
         boot = self.trial.boots[-1]
@@ -169,9 +196,13 @@ class Steps:
         machine.void_boot(self.trial, cause)
         self._commit()
 
-    def _fail(self, cause: str) -> None:
+    def _fail_here(self, cause: str) -> None:
+        self._keep_evidence(was_reset=False)
+        self._fail(cause, landed=True)
+
+    def _fail(self, cause: str, landed: bool | None) -> None:
         self._report(Event.BOOT_LOST, cause)
-        machine.fail_boot(self.campaign, self.trial, cause)
+        machine.fail_boot(self.campaign, self.trial, cause, landed)
         self._commit()
 
     def _commit(self) -> None:

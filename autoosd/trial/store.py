@@ -1,17 +1,21 @@
-"""The state directory: one SQLite file, and a marker that makes the next boot resume."""
+"""The state directory: one SQLite file, some documents, and markers that the units test for."""
 
 import os
 import sqlite3
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import get_args
 
 from autoosd.errors import AutoosdError
 from autoosd.host import files
 from autoosd.kconfig import config as configs
 from autoosd.kconfig.config import Config
 from autoosd.schema import M, SchemaError
-from autoosd.trial.records import Campaign, Trial
+from autoosd.trial.document import Document
+from autoosd.trial.evidence import Evidence
+from autoosd.trial.records import Campaign, Purpose, Trial
+from autoosd.watchdog.drill import Drill
 
 FORMAT_VERSION = 1
 _RESERVE_BYTES = 4 << 20
@@ -41,6 +45,7 @@ class Store:
     def __init__(self, directory: Path, writable: bool = False) -> None:
         self.directory = directory
         self._marker, self._reserve = directory / "active", directory / "reserve"
+        self.drill = Document(directory / "drill.json", Drill)
         path = directory.absolute() / "state.sqlite"
         if writable:
             directory.mkdir(parents=True, exist_ok=True)
@@ -92,6 +97,10 @@ class Store:
         """The latest campaign."""
         return next(iter(self._select(Campaign, "campaigns ORDER BY id DESC LIMIT 1")), None)
 
+    def campaigns(self) -> list[Campaign]:
+        """The latest first."""
+        return self._select(Campaign, "campaigns ORDER BY id DESC")
+
     def trials(self, campaign: Campaign | None = None) -> list[Trial]:
         if campaign:
             return self._select(Trial, "trials WHERE campaign = ? ORDER BY id", campaign.id)
@@ -129,11 +138,38 @@ class Store:
         return self._marker.exists()
 
     def resume_at_boot(self, wanted: bool) -> None:
-        if wanted:
-            self._marker.touch()
+        _mark(self._marker, wanted)
+
+    @property
+    def drained(self) -> bool:
+        return (self.directory / "drained").exists()
+
+    def mark_drained(self, drained: bool) -> None:
+        _mark(self.directory / "drained", drained)
+
+    @property
+    def request(self) -> Purpose | None:
+        """What a person has asked the daemon's next start to do."""
+        text = files.read_attribute(self.directory / "request")
+        return next((purpose for purpose in get_args(Purpose) if purpose == text), None)
+
+    def set_request(self, purpose: Purpose | None) -> None:
+        if purpose:
+            files.write_text(self.directory / "request", purpose)
         else:
-            self._marker.unlink(missing_ok=True)
-        files.sync(self.directory)
+            _mark(self.directory / "request", False)
+
+    def evidence(self, trial: int, boot: int) -> Document[Evidence]:
+        # Only for root, like the logs that it quotes.
+        return Document(self.directory / f"evidence/{trial}-{boot}.json", Evidence, private=True)
+
+
+def _mark(marker: Path, wanted: bool) -> None:
+    if wanted:
+        marker.touch()
+    else:
+        marker.unlink(missing_ok=True)
+    files.sync(marker.parent)
 
 
 def _connect(uri: str) -> sqlite3.Connection:

@@ -1,18 +1,23 @@
-"""Arming the watchdog so that it survives the jump, and checking that it is armed."""
+"""Arming the watchdog by a recipe, and jumping under it."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from autoosd.errors import AutoosdError
-from autoosd.host import files, kernel, process, systemd
+from autoosd.host import cmdline, files, kernel, process, systemd
+from autoosd.host.arch import this_arch
+from autoosd.kexec import home, jump
+from autoosd.kexec.image import Kernel
+from autoosd.settings import WatchdogSettings
 from autoosd.watchdog import lease
-from autoosd.watchdog.chips import Device, find_device
+from autoosd.watchdog.device import Device, devices, find_device
 from autoosd.watchdog.lease import Lease
+from autoosd.watchdog.recipe import CORE_HINT, Recipe, recipes, usable
 
 _CORE = Path("/sys/module/watchdog")
-_CORE_HINT = "add watchdog.stop_on_reboot=0 to the stock command line, and reboot"
-_GUARD_START_SECONDS = 60
+_PATIENCE_SECONDS = 60
 
 
 def current_lease() -> Lease | None:
@@ -23,52 +28,52 @@ def _core_stops_timer() -> bool:
     return files.read_attribute(_CORE / "parameters/stop_on_reboot") != "0"
 
 
-def preflight() -> Device:
-    """The device that would be armed, if it can be."""
-    held = current_lease()
-    device = find_device(held.driver if held else None)
-    if device.active and not held:
+def _core_is_stubborn() -> bool:
+    """It would stop the timer at the jump, and is built in, so it cannot be told otherwise."""
+    return _core_stops_timer() and not (_CORE / "initstate").exists()
+
+
+def possible_recipes(settings: WatchdogSettings) -> list[Recipe]:
+    """All that this machine could try, the likeliest first."""
+    candidates = usable(devices(), settings.device)
+    free = [d for d in candidates if not d.active or current_lease() or systemd.holds_watchdog()]
+    if not free:
         raise AutoosdError(
-            f"another program holds {device.node}",
-            "unset RuntimeWatchdogSec in /etc/systemd/system.conf, or stop the watchdog daemon",
+            f"another program holds {candidates[0].node}", "stop the watchdog daemon"
         )
-    if not device.chip.locks and _core_stops_timer() and not (_CORE / "initstate").exists():
-        raise AutoosdError("this kernel would stop the watchdog at the jump", _CORE_HINT)
-    return device
+    found = [recipe for device in free for recipe in recipes(device, settings)]
+    found = [recipe for recipe in found if not (recipe.leave_running and _core_is_stubborn())]
+    if not found:
+        raise AutoosdError("this kernel would stop the watchdog at the jump", CORE_HINT)
+    return found
 
 
-def terms(timeout: int) -> Lease:
-    """A lease that lasts long enough for an orderly shutdown."""
-    return Lease(preflight().chip.driver, timeout, kernel.uptime() + timeout)
-
-
-def boot_parameters(terms: Lease) -> list[str]:
-    return [*find_device(terms.driver).chip.boot_parameters(terms.timeout), terms.boot_parameter]
-
-
-def _reload_core(device: Device) -> None:
+def _reload_core(device: Device, module: str) -> None:
     """`stop_on_reboot` can be set only when the core is loaded."""
+    if files.read_attribute(device.sysfs / "nowayout") == "1":
+        raise AutoosdError("the watchdog cannot be stopped to reload its core", CORE_HINT)
     # A timer that the firmware left running pins its driver. The magic close stops it.
     device.node.write_bytes(b"V")
-    driver = device.chip.driver
-    for arguments in (["-r", driver, "watchdog"], ["watchdog", "stop_on_reboot=0"], [driver]):
-        process.run(["modprobe", *arguments], hint=_CORE_HINT)
+    for arguments in (["-r", module, "watchdog"], ["watchdog", "stop_on_reboot=0"], [module]):
+        process.run(["modprobe", *arguments], hint=CORE_HINT)
     if _core_stops_timer():
-        raise AutoosdError("the watchdog core could not be reloaded", _CORE_HINT)
+        raise AutoosdError("the watchdog core could not be reloaded", CORE_HINT)
 
 
-def arm(terms: Lease) -> None:
+def _arm(recipe: Recipe, terms: Lease) -> None:
     """From here on, only a reset ends the guard's work."""
-    device = find_device(terms.driver)
-    if device.chip.locks:
+    if not current_lease():
+        if systemd.holds_watchdog():
+            systemd.release_watchdog()
+        if recipe.leave_running and _core_stops_timer():
+            _reload_core(find_device(recipe.device), recipe.module)
+    if recipe.lock:
         # The driver sets the chip's lock when the device is next opened.
-        (device.sysfs / "nowayout").write_text("1")
-    elif _core_stops_timer():
-        _reload_core(device)
+        (find_device(recipe.device).sysfs / "nowayout").write_text("1")
     terms.write()
     systemd.systemctl("start", systemd.GUARD_UNIT)
-    deadline = time.monotonic() + _GUARD_START_SECONDS
-    while not is_armed():
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while held_since() is None:
         if time.monotonic() > deadline:
             raise AutoosdError(
                 "the guard did not start the watchdog", f"see `journalctl -u {systemd.GUARD_UNIT}`"
@@ -76,16 +81,31 @@ def arm(terms: Lease) -> None:
         time.sleep(0.5)
 
 
-def is_armed() -> bool:
-    held = current_lease()
+def guarded_jump(
+    target: Kernel, stock_cmdline: str, parameters: Sequence[str], recipe: Recipe
+) -> None:
+    """The only way into another kernel. Raises KernelError if that does not load."""
+    terms = Lease(recipe.device, recipe.timeout, 0)
+    extra = [*parameters, *jump.RECOVERY_PARAMETERS, *recipe.boot_parameters()]
+    line = cmdline.extend(stock_cmdline, [*extra, terms.boot_parameter], this_arch().cmdline_limit)
+    jump.load(target, line)
     try:
-        device = find_device(held.driver) if held else None
-    except AutoosdError:
-        return False
-    return bool(held and device and device.active and device.timeout == held.timeout)
+        # One timeout for an orderly shutdown.
+        _arm(recipe, replace(terms, deadline=kernel.uptime() + recipe.timeout))
+        jump.jump()
+    except (AutoosdError, OSError):
+        home.unload()
+        raise
+
+
+def held_since() -> float | None:
+    """The uptime at which the guard took the watchdog, if it has and the timer runs."""
+    held, since = current_lease(), files.read_attribute(lease.HELD_SINCE)
+    running = held and any(device.name == held.device and device.active for device in devices())
+    return float(since) if since and running else None
 
 
 def set_deadline(seconds: float) -> None:
-    """Let this boot last that much longer, if it is a guarded one."""
-    if held := current_lease():
+    """Let this boot last that much longer, if it is a guarded one and has yet to prove itself."""
+    if (held := current_lease()) and held.deadline != lease.FOR_GOOD:
         replace(held, deadline=kernel.uptime() + seconds).write()

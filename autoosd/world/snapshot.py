@@ -1,12 +1,13 @@
 """A snapshot of the things that a machine should have again after a reboot."""
 
 import socket
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-from autoosd.host import files, systemd
+from autoosd.host import files, hardware, systemd
 from autoosd.schema import Model
 
 Entries = Iterator[tuple[str, str]]
@@ -16,6 +17,8 @@ _ON_DEMAND_MOUNTS = ("/run/", "/media/", "/sys/kernel/debug/", "/var/lib/docker/
 _SHORT_LIVED_LINKS = ("veth",)
 _IFA_F_TEMPORARY = 0x01
 _MAIN_TABLE = 254
+# Only the bits that mean damage. An unsigned module, for one, does not.
+_TAINTS = {4: "machine-check", 5: "bad-page", 7: "oops", 9: "warning", 14: "soft-lockup"}
 
 
 class Snapshot(Model):
@@ -24,7 +27,9 @@ class Snapshot(Model):
 
 
 def take() -> Snapshot:
-    return Snapshot(entries=dict([*units(), *mounts(), *ports(), *network()]))
+    return Snapshot(
+        entries=dict([*units(), *mounts(), *ports(), *network(), *devices(), *taints()])
+    )
 
 
 def units() -> Entries:
@@ -35,6 +40,18 @@ def units() -> Entries:
             yield f"unit:{unit['Id']}", "running"
     for name in systemd.failed_units():
         yield f"unit:{name}", "failed"
+
+
+def devices() -> Entries:
+    # Counted for each driver, since buses number their devices in the order of probing.
+    for name, count in Counter(f"{b.bus}:{b.driver}" for b in hardware.bindings()).items():
+        for ordinal in range(1, count + 1):
+            yield f"device:{name}:{ordinal}", "bound"
+
+
+def taints() -> Entries:
+    mask = int(files.read_attribute(Path("/proc/sys/kernel/tainted")) or 0)
+    yield from ((f"taint:{name}", "failed") for bit, name in _TAINTS.items() if mask >> bit & 1)
 
 
 def mounts() -> Entries:

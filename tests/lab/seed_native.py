@@ -7,10 +7,12 @@ from pathlib import Path
 from autoosd.build.native import NativeBuilder
 from autoosd.host.arch import this_arch
 from autoosd.kconfig import config as configs
-from autoosd.settings import load_settings
+from autoosd.settings import BuildSettings, load_settings
 
 build = load_settings().build
-builder = NativeBuilder(build.source, this_arch(), build.cache_dir, jobs=os.cpu_count())
+builder = NativeBuilder(
+    build.source, this_arch(), build.cache_dir, BuildSettings(jobs=os.cpu_count())
+)
 builder.toolchain()  # unpacks the source, which clears the objects
 shutil.move("/seed", build.cache_dir / "objects")
 modules = {path.stem for path in Path("/lib/modules").rglob("*.ko")}

@@ -24,7 +24,7 @@ MISTAKES = {
 LOAD_AND_UNLOAD = """
 kexec --load --kexec-syscall-auto /boot/vmlinuz-*
 cat /sys/kernel/kexec_loaded
-python3 -c 'from autoosd.kexec.jump import unload; unload()'
+python3 -c 'from autoosd.kexec.home import unload; unload()'
 cat /sys/kernel/kexec_loaded
 """
 FILL_THE_DISK = """

@@ -37,7 +37,8 @@ def test_a_hang_an_interruption_and_a_built_kernel(autoosctl, lab_dir):
 
     result = json.loads(subprocess.run(run, check=True, **pipes).stdout)
     hung, built = result["trials"]
-    assert (result["status"], result["watchdog_resets"]) == ("finished", 1)
+    assert (result["status"], result["watchdog_resets"]) == ("finished", 3)  # two in the drill
+    assert (result["drill"]["stage"], result["drill"]["recipe"]["lock"]) == ("passed", True)
     assert (hung["outcome"], hung["changes"][0]["knob"][:8]) == ("failed", "cmdline:")
     assert hung["cause"] == "watchdog reset before the daemon started"
     assert (built["outcome"], built["changes"][0]["knob"][:7]) == ("measured", "CONFIG_")

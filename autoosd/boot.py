@@ -1,0 +1,56 @@
+"""What the small units run at boot and shutdown: `python -m autoosd.boot VERB`."""
+
+import sys
+from contextlib import closing
+
+from autoosd.errors import EXPECTED, explain
+from autoosd.host import kernel, process
+from autoosd.host.journal import Event, report
+from autoosd.kexec import home
+from autoosd.promotion.keeper import Keeper
+from autoosd.settings import STATE_DIR, load_settings
+from autoosd.trial.board import ThisMachine
+from autoosd.trial.store import Store
+from autoosd.watchdog import arming, lease
+
+
+def enter(keeper: Keeper) -> None:
+    keeper.enter(kernel.command_line())
+
+
+def confirm(keeper: Keeper) -> None:
+    if keeper.confirm():
+        home.veto_kexec_reboot()
+        arming.set_deadline(lease.FOR_GOOD)
+        # Many boards only ever stop by losing their power. A day's life is no failure.
+        later = ["systemd-run", "--quiet", "--unit=autoosd-trust", "--on-active=1d"]
+        process.run([*later, sys.executable, "-I", "-m", "autoosd.boot", "trust"], check=False)
+
+
+def trust(keeper: Keeper) -> None:
+    keeper.forgive(this_boot_too=False)
+
+
+def leave(keeper: Keeper) -> None:
+    keeper.forgive(this_boot_too=True)
+
+
+def restore(keeper: Keeper) -> None:
+    keeper.board.restore()
+    keeper.store.mark_drained(False)
+
+
+def main(verb: str) -> int:
+    action = {f.__name__: f for f in (enter, confirm, trust, leave, restore)}[verb]
+    try:
+        settings = load_settings()
+        with closing(Store(STATE_DIR)) as store:
+            action(Keeper(store, ThisMachine(settings), settings))
+    except EXPECTED as error:
+        report(Event.ERROR, str(explain(error)))
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

@@ -1,0 +1,69 @@
+"""Commands about the champion: promote, rollback and reprove."""
+
+from argparse import Namespace
+from contextlib import closing
+
+from autoosd.build.kernels import Kernels
+from autoosd.cli import steering
+from autoosd.cli.output import Reply
+from autoosd.errors import AutoosdError
+from autoosd.kexec import home, image
+from autoosd.promotion import record
+from autoosd.search.champion import champion
+from autoosd.settings import load_settings
+from autoosd.trial import board, examine
+from autoosd.trial.store import Store, writer_lock
+
+
+def promote(arguments: Namespace) -> Reply:
+    settings, running = load_settings(arguments.settings), board.running()
+    with closing(Store(arguments.state_dir)) as store:
+        campaign = next((c for c in store.campaigns() if c.purpose != "drill"), None)
+        best = champion(store.trials(campaign)) if campaign else None
+    if not campaign or not best:
+        raise AutoosdError("the last campaign has no champion", "see `autoosctl trials`")
+    if not campaign.ended or not (running.at_home or running.promoted):
+        raise AutoosdError("the campaign is under way", "wait for its end, or `autoosctl stop` it")
+    if running.at_home and campaign.stock_identity != image.stock_identity(settings.stock):
+        raise AutoosdError("the stock kernel has been updated since", "start a new campaign")
+    if not best.kernels["candidate"].is_intact():
+        raise AutoosdError("the champion's kernel is gone or corrupt", "start a new campaign")
+    with writer_lock(arguments.state_dir), record.lock(arguments.state_dir):
+        promotion = record.of_trial(campaign, best, examine.settled_snapshot(settings.health))
+        record.stored(arguments.state_dir).save(promotion)
+    text = f"From the next boot on, the machine enters trial {best.id}: {best.against_stock}."
+    return Reply({"trial": best.id}, text)
+
+
+def withdraw(arguments: Namespace) -> None:
+    """End any campaign, and forget the champion and every built kernel."""
+    with closing(Store(arguments.state_dir)) as store:
+        campaign = store.campaign()
+    if campaign and not campaign.ended:
+        steering.stop(arguments)
+    with record.lock(arguments.state_dir):
+        record.stored(arguments.state_dir).delete()
+    Kernels(load_settings(arguments.settings).build.cache_dir).remove_all()
+
+
+def rollback(arguments: Namespace) -> Reply:
+    withdraw(arguments)
+    running = board.running()
+    reboots = not running.at_home and not (running.promoted and arguments.no_reboot)
+    text = "The machine runs its stock kernel."
+    if not running.at_home:
+        text = f"The machine {'now reboots' if reboots else 'will boot'} into its stock kernel."
+    if reboots:
+        home.reboot_through_firmware()
+    return Reply({"reboots": reboots}, text)
+
+
+def reprove(arguments: Namespace) -> Reply:
+    promotion = record.stored(arguments.state_dir).load()
+    if not promotion:
+        raise AutoosdError("no champion has been promoted", "`systemctl start autoosd` finds one")
+    steering.request(arguments.state_dir, "reprove")
+    text = (
+        f"Trying the changes of trial {promotion.trial} again. Follow it with `autoosctl status`."
+    )
+    return Reply({"trial": promotion.trial}, text)

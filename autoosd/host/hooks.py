@@ -1,0 +1,24 @@
+"""The user's own scripts, in a directory."""
+
+import os
+import re
+from pathlib import Path
+
+from autoosd.host import process
+
+_LEFTOVER = re.compile(r"^\.|(~|\.(bak|swp|orig|disabled|dpkg-\w+|rpm(new|save|orig)))$")
+
+
+def scripts(directory: Path) -> list[Path]:
+    names = (path for path in sorted(directory.glob("*")) if not _LEFTOVER.search(path.name))
+    return [path for path in names if path.is_file()]
+
+
+def failure(script: Path, timeout: float) -> str | None:
+    """How the script failed, if it did. Its output goes to the journal, which not all can read."""
+    if not os.access(script, os.X_OK):
+        return f"{script} is not executable"  # skipping it would pass a check that never ran
+    status = process.exit_status([script], timeout)
+    if status is None:
+        return f"{script} did not finish in {timeout:.0f} s"
+    return f"{script} ended with status {status}" if status else None

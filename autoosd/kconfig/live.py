@@ -1,0 +1,25 @@
+"""The part of the keep list that comes from the running machine."""
+
+from collections.abc import Mapping
+
+import psutil
+
+from autoosd.host import hardware, kernel
+from autoosd.kconfig.config import Config
+from autoosd.kconfig.tree import Resolver
+
+
+def drivers_in_use() -> dict[str, str]:
+    """Names of modules, drivers and file systems, each with what it serves."""
+    names = {module: f"the loaded module {module}" for module in kernel.loaded_modules()}
+    for mount in reversed(psutil.disk_partitions(all=True)):
+        names[mount.fstype.partition(".")[0]] = f"the file system on {mount.mountpoint}"
+    for binding in hardware.bindings():
+        names[binding.module or binding.driver] = f"the {binding.bus} device {binding.device}"
+    # Clocks and interrupt controllers start too early to be bound as devices.
+    return {name: f"the device {name}" for name in hardware.compatibles()} | names
+
+
+def needed_symbols(in_use: Mapping[str, str], resolver: Resolver, config: Config) -> dict[str, str]:
+    symbols = resolver.symbols(config, in_use)
+    return {symbol: in_use[name] for name in in_use for symbol in symbols.get(name, ())}

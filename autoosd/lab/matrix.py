@@ -1,0 +1,153 @@
+"""Runs the fault matrix: each case on a throwaway copy of a drilled board."""
+
+import re
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
+from typing import get_args
+
+from autoosd.errors import EXPECTED, InputError, explain
+from autoosd.host import files
+from autoosd.host.data import packaged_toml
+from autoosd.lab.lab import Lab
+from autoosd.lab.plan import Chip, Plan
+from autoosd.lab.rig import Say, Unexpected, Watch, ready_board
+from autoosd.schema import Model
+
+_AT_HOME = """
+test "$(systemctl is-system-running --wait)" = running || { systemctl --failed; false; }
+if grep autoosd /proc/cmdline; then false; fi
+test "$(cat /sys/kernel/kexec_loaded)" = 0
+"""
+_JUMP = re.compile("jumping into the candidate")
+
+
+class Step(Model):
+    run: str = ""
+    expect: str = ""
+    wait: str = ""
+
+
+class Case(Model):
+    name: str
+    inject: str
+    steps: list[Step] = [Step(run="systemctl start autoosd"), Step(wait="no jump for now")]
+    cause: str
+    bites: bool | None = None
+    chips: list[Chip] = list(get_args(Chip))
+
+
+class Outcome(Model):
+    case: str
+    watchdog: Chip
+    ok: bool
+    detail: str  # the recorded cause, or what went wrong
+    watchdog_resets: int = 0
+    seconds_home: int | None = None
+
+
+def cases() -> list[Case]:
+    return [Case.load(table) for table in packaged_toml("lab/faults.toml")["case"]]
+
+
+def seconds_home(history: Sequence[tuple[float, str]], began: float) -> int | None:
+    """From the jump into the candidate, or else the first step, to the last reset."""
+    start = next((moment for moment, line in history if _JUMP.search(line)), began)
+    resets = [moment for moment, line in history if line == "RESET"]
+    return round(resets[-1] - start) if resets else None
+
+
+def _play(case: Case, chip: Chip, watch: Watch) -> Outcome:
+    watch.run(f"systemctl is-system-running --wait; hold_at_home\n{case.inject}\nsync")
+    began = time.monotonic()
+    for step in case.steps:
+        if step.wait:
+            watch.wait_for(step.wait)
+        elif not re.search(step.expect, output := watch.run(step.run)):
+            raise Unexpected(f"expected {step.expect!r}", f"got {output}")
+    watch.run(_AT_HOME)
+    recorded = watch.run("autoosctl show 1; autoosctl status")
+    cause = re.search(f"(?:{case.cause}).*", recorded)
+    if not cause:
+        raise Unexpected(f"expected the cause {case.cause!r}", f"got {recorded}")
+    watch.poll()
+    bites = sum(line == "WATCHDOG" for _, line in watch.history)
+    if case.bites not in (None, bool(bites)):
+        raise Unexpected(f"QEMU reported {bites} watchdog resets", cause[0])
+    return Outcome(
+        case=case.name,
+        watchdog=chip,
+        ok=True,
+        detail=" ".join(cause[0].split()),
+        watchdog_resets=bites,
+        seconds_home=seconds_home(watch.history, began),
+    )
+
+
+@dataclass
+class Matrix:
+    lab: Lab
+    fresh: bool
+    say: Say
+
+    def __post_init__(self) -> None:
+        self._boards: dict[Chip, tuple[Lab, Plan]] = {}
+        self._preparing = {chip: threading.Lock() for chip in get_args(Chip)}
+
+    def run(self, names: Sequence[str], chip: Chip | None, jobs: int) -> list[Outcome]:
+        known = {case.name: case for case in cases()}
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(f"there is no case {unknown[0]}", f"choose from {' '.join(known)}")
+        chosen = [known[name] for name in dict.fromkeys(names or known)]
+        work = [(case, own) for case in chosen for own in case.chips if chip in (None, own)]
+        if not work:
+            raise InputError(f"none of these cases runs on {chip}", "leave --watchdog out")
+        todo = iter(enumerate(work))
+        done: SimpleQueue[tuple[int, Outcome | Exception]] = SimpleQueue()
+
+        def worker() -> None:
+            for number, item in todo:
+                try:
+                    done.put((number, self._outcome(*item)))
+                except Exception as error:
+                    done.put((number, error))
+
+        # An interruption ends these with the process, and their guests with them.
+        for _ in range(jobs):
+            threading.Thread(target=worker, daemon=True).start()
+        outcomes: dict[int, Outcome] = {}
+        while len(outcomes) < len(work):
+            number, outcome = done.get()
+            if isinstance(outcome, Exception):
+                raise outcome
+            outcomes[number] = outcome
+        return [outcomes[number] for number in sorted(outcomes)]
+
+    def _outcome(self, case: Case, chip: Chip) -> Outcome:
+        with self._preparing[chip]:
+            if chip not in self._boards:
+                self._boards[chip] = ready_board(self.lab, chip, self.fresh, self.say)
+        rig, plan = self._boards[chip]
+        logs = rig.run_dir(plan.board) / "cases" / case.name
+        if passed := files.read_attribute(logs / "passed.json"):
+            return Outcome.load_json(passed)
+        outcome = self._try(case, rig, plan, logs)
+        if outcome.ok:
+            files.write_text(logs / "passed.json", outcome.dump_json())
+        self.say(f"{'ok' if outcome.ok else 'FAILED'} {case.name} on {chip}: {outcome.detail}")
+        return outcome
+
+    @staticmethod
+    def _try(case: Case, rig: Lab, plan: Plan, logs: Path) -> Outcome:
+        files.remove_tree(logs)
+        logs.mkdir(parents=True)
+        try:
+            # On the wall clock: a kernel that spins would make a counted one crawl.
+            with rig.powered(plan, lambda line: None, counted=False, throwaway=logs) as guest:
+                return _play(case, plan.watchdog, Watch(guest, logs / "watch.log"))
+        except EXPECTED as error:
+            detail = str(explain(error))
+            return Outcome(case=case.name, watchdog=plan.watchdog, ok=False, detail=detail)

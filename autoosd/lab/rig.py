@@ -1,0 +1,106 @@
+"""A lean board that is set up to be broken, and a way to watch it."""
+
+import re
+import shutil
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from autoosd.errors import AutoosdError
+from autoosd.host import files
+from autoosd.host.data import PACKAGE_DIR
+from autoosd.lab.lab import Lab
+from autoosd.lab.plan import Chip, Plan
+from autoosd.lab.qemu import Guest, GuestLost
+
+Say = Callable[[str], None]
+_TOOLS = PACKAGE_DIR / "lab/tools"
+_SETTINGS = "health.timeout_seconds = 30\nbench.quiet_percent = 100\nbench.quiet_seconds = 30\n"
+_PATIENCE_SECONDS = 900
+# The hold begins in the first boot of trial 1, so the campaign waits there once it is measured.
+_RUN_UP = """
+unit lab-hold multi-user.target.wants '[Unit]' ConditionKernelCommandLine=autoosd.trial \
+    '[Service]' ExecStart=lab-hold
+systemctl start autoosd
+"""
+_PAUSE = "rm -f /etc/systemd/system/{,*/}lab-hold.service; autoosctl pause"
+
+
+class Unexpected(AutoosdError):
+    """The guest did something other than what was promised."""
+
+
+class Watch:
+    """The guest's journal and QEMU's events, as one stream of lines."""
+
+    def __init__(self, guest: Guest, log: Path) -> None:
+        self.guest, self._log = guest, log
+        self.history: list[tuple[float, str]] = []
+        self._unread: deque[str] = deque()
+
+    def poll(self) -> None:
+        # Entries first: they were written before a reset that is reported in the same moment.
+        lines = [
+            *(str(entry.get("MESSAGE")) for entry in self.guest.journal()),
+            *self.guest.events(),
+        ]
+        self._unread += lines
+        self.history += [(time.monotonic(), line) for line in lines]
+        with self._log.open("a") as log:
+            log.writelines(f"{time.strftime('%T')} {line}\n" for line in lines)
+
+    def next_line(self, patience: float = _PATIENCE_SECONDS) -> str:
+        deadline = time.monotonic() + patience
+        while not self._unread:
+            self.guest.check_alive()
+            if time.monotonic() > deadline:
+                raise GuestLost(
+                    f"the guest has been silent for {patience:.0f} s", f"see {self._log}"
+                )
+            time.sleep(0.2)
+            self.poll()
+        line = self._unread.popleft()
+        if line.startswith("Traceback"):
+            raise Unexpected("a program has crashed", f"see {self._log}")
+        return line
+
+    def wait_for(self, pattern: str, patience: float = _PATIENCE_SECONDS) -> None:
+        deadline = time.monotonic() + patience
+        while not re.search(pattern, line := self.next_line(deadline - time.monotonic())):
+            if re.match(r"campaign \d+ (finished|failed)|the drill failed", line):
+                raise Unexpected(line, f"see {self._log}")
+
+    def run(self, script: str) -> str:
+        functions = (_TOOLS / "functions.sh").read_text()
+        completed = self.guest.run("bash", "-ec", f"{functions}\nexec 2>&1\n{script}")
+        with self._log.open("a") as log:
+            log.write(f"{time.strftime('%T')} $ {script.strip()}\n{completed.output}")
+        if completed.status:
+            raise Unexpected(f"a script failed: {completed.output[-300:]}", f"see {self._log}")
+        return completed.output
+
+
+def _equip(tree: Path) -> None:
+    for tool in _TOOLS.glob("lab-*"):
+        Path(shutil.copy(tool, tree / "usr/local/sbin")).chmod(0o755)
+    files.write_text(tree / "etc/autoosd/conf.d/rig.toml", _SETTINGS)
+
+
+def ready_board(lab: Lab, chip: Chip, fresh: bool, say: Say) -> tuple[Lab, Plan]:
+    """Drilled, and paused just before the first boot of trial 1's candidate."""
+    rig, plan = lab.variant(f"rig-{chip}"), Plan(board="lean", watchdog=chip)
+    run_dir = rig.run_dir(plan.board)
+    with rig.in_use(plan.board, wait=True):
+        if fresh or not (run_dir / "ready").exists():
+            rig.prepare(plan, say, _equip)
+            say(f"drilling {chip}")
+            with rig.powered(plan, lambda line: None) as guest:
+                watch = Watch(guest, run_dir / "watch.log")
+                watch.run(_RUN_UP)
+                watch.wait_for("no jump for now", patience=3600)
+                watch.run(_PAUSE)
+                say(watch.run("autoosctl status | grep ^Drill").strip())
+                guest.power_off()
+            (run_dir / "ready").touch()
+    return rig, plan

@@ -1,0 +1,64 @@
+# What the scripts in faults.toml are written with.
+
+candidate=autoosd.trial=1:candidate
+
+# setting LINE: override one of autoosd's settings.
+setting() {
+    mkdir -p /etc/autoosd/conf.d
+    echo "$1" >"/etc/autoosd/conf.d/z-${1%% *}.toml"
+}
+
+# unit NAME TARGET LINE...: write a service, and have TARGET want it.
+unit() {
+    name=$1 target=$2
+    shift 2
+    printf '%s\n' "$@" >"/etc/systemd/system/$name.service"
+    mkdir -p "/etc/systemd/system/$target"
+    ln -sf "../$name.service" "/etc/systemd/system/$target/"
+}
+
+# boots_with PARAMETERS: add these to the candidate's or the champion's command line.
+boots_with() {
+    mkdir -p /etc/lab
+    echo "$1" >/etc/lab/parameters
+    ln -sf lab-kexec /usr/local/sbin/kexec
+}
+
+# health_script COMMAND: run this in the candidate's health check.
+health_script() {
+    mkdir -p /etc/autoosd/health.d
+    printf '#!/bin/sh\ngrep -q %s /proc/cmdline || exit 0\n%s\n' "$candidate" "$1" \
+        >/etc/autoosd/health.d/lab
+    chmod +x /etc/autoosd/health.d/lab
+}
+
+# in_benchmark COMMAND: run this beside the candidate's benchmark, once.
+in_benchmark() {
+    suite=$(echo /var/cache/autoosd/quick-*)
+    mv "$suite" /usr/local/sbin/lab-suite
+    cat >"$suite" <<END
+#!/bin/sh
+lab-suite "\$@" &
+if grep -q $candidate /proc/cmdline && mkdir /run/lab-once; then $1; fi >&2
+wait \$!
+END
+    chmod +x "$suite"
+}
+
+fail_a_mount() {
+    unit lab-mount local-fs.target.requires '[Unit]' DefaultDependencies=no \
+        "ConditionKernelCommandLine=$candidate" After=systemd-journal-flush.service \
+        Before=local-fs.target '[Service]' Type=oneshot ExecStart=false
+}
+
+# In each later boot from firmware, the campaign waits before it jumps again.
+hold_at_home() {
+    unit lab-hold sysinit.target.wants '[Unit]' DefaultDependencies=no \
+        'ConditionKernelCommandLine=!autoosd.nonce' 'ConditionPathExists=!/var/lib/autoosd/promotion.json' \
+        After=local-fs.target '[Service]' ExecStart=lab-hold
+}
+
+# Commands that the lab is waiting for must end first.
+reboot_soon() {
+    systemd-run --quiet --on-active=5 --timer-property=AccuracySec=1 systemctl reboot
+}

@@ -1,0 +1,1 @@
+"""Keeping a champion: each boot starts on stock, and jumps into it."""

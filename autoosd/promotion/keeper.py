@@ -1,0 +1,93 @@
+"""What happens to a promoted champion in each boot, from the jump to the shutdown."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from autoosd.errors import KernelError
+from autoosd.host.journal import Event, report
+from autoosd.kexec.home import CHAMPION_PARAMETER, NONCE_PARAMETER
+from autoosd.knobs import of_kind
+from autoosd.promotion import record
+from autoosd.promotion.record import Promotion
+from autoosd.settings import Settings
+from autoosd.trial import examine
+from autoosd.trial.board import Board
+from autoosd.trial.store import Store
+
+
+@dataclass
+class Keeper:
+    store: Store
+    board: Board
+    settings: Settings
+
+    @contextmanager
+    def _changing(self) -> Iterator[Promotion | None]:
+        document = record.stored(self.store.directory)
+        with record.lock(self.store.directory):
+            promotion = document.load()
+            yield promotion
+            if promotion:
+                document.save(promotion)
+
+    def enter(self, stock_cmdline: str) -> None:
+        """On stock, early. Whatever goes wrong here, the boot goes on with stock."""
+        running, drill = self.board.running(), self.store.drill.load()
+        if not running.at_home:
+            return
+        with self._changing() as promotion:
+            if not promotion or promotion.dropped:
+                return
+            drilled = bool(drill and drill.clears(running.machine))
+            limit = self.settings.champion.max_failures
+            if why := promotion.reason_to_drop(running.stock, drilled, limit):
+                self._drop(promotion, why)
+                return
+            promotion.failures += 1
+            promotion.nonce, promotion.healthy_boot = secrets.token_hex(8), None
+        assert drill
+        report(Event.CHAMPION, f"entering the champion of trial {promotion.trial}")
+        parameters = [
+            *(change.setting for change in of_kind(promotion.changes, "cmdline")),
+            f"{CHAMPION_PARAMETER}={promotion.trial}",
+            f"{NONCE_PARAMETER}={promotion.nonce}",
+        ]
+        try:
+            self.board.jump(promotion.kernel, stock_cmdline, parameters, drill.recipe)
+        except KernelError as error:
+            with self._changing() as promotion:
+                if promotion:
+                    self._drop(promotion, f"it does not load: {error.cause}; {record.PROVE_AGAIN}")
+
+    @staticmethod
+    def _drop(promotion: Promotion, why: str) -> None:
+        promotion.dropped = why
+        report(Event.NOTICE, f"the champion of trial {promotion.trial} is dropped: {why}")
+
+    def confirm(self) -> bool:
+        """In the champion. Returns whether it may stay; if not, the machine is on its way home."""
+        running, promotion = self.board.running(), record.stored(self.store.directory).load()
+        if promotion and promotion.healthy_boot == running.boot_id:
+            return True
+        ailments = ["this boot was not entered from stock"]
+        if promotion and promotion.nonce == running.nonce and not promotion.healthy_boot:
+            self.board.claim(examine.longest_seconds(self.settings.health))
+            ailments = self.board.ailments(promotion.needs)
+        with self._changing() as promotion:
+            if promotion:
+                promotion.ailment = "; ".join(ailments[:3])
+                promotion.healthy_boot = None if ailments else running.boot_id
+        if ailments:
+            report(Event.BOOT_LOST, f"the champion is not healthy: {ailments[0]}")
+            self.board.go_home()
+        else:
+            report(Event.CHAMPION, "the champion is running, and is healthy")
+        return not ailments
+
+    def forgive(self, this_boot_too: bool) -> None:
+        """A long life clears the earlier failures, and a clean end this boot's as well."""
+        with self._changing() as promotion:
+            if promotion and promotion.healthy_boot == self.board.running().boot_id:
+                promotion.failures = 0 if this_boot_too else 1

@@ -1,0 +1,69 @@
+"""A promoted champion, and the rules by which it is kept or given up."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Literal
+
+from autoosd.host import files
+from autoosd.kexec.image import Kernel
+from autoosd.knobs import Change
+from autoosd.schema import Model
+from autoosd.trial.document import Document
+from autoosd.trial.records import Campaign, Trial
+from autoosd.world.snapshot import Snapshot
+
+# Over the months services come and go, and boards move to other networks. These seldom change.
+_LASTING = ("link:", "mount:")
+PROVE_AGAIN = "`autoosctl reprove` tries the same changes again"
+
+
+class Promotion(Model):
+    version: Literal[1] = 1
+    trial: int
+    kernel: Kernel
+    changes: list[Change]
+    ratio: float
+    stock: str  # the identity of the kernel that it was proved against
+    needs: Snapshot
+    dropped: str = ""  # why it is no longer entered
+    # A boot counts as a failure from before its jump until it has ended cleanly.
+    failures: int = 0
+    nonce: str | None = None  # of the latest jump
+    healthy_boot: str | None = None
+    ailment: str = ""
+
+    def reason_to_drop(self, stock: str, drilled: bool, max_failures: int) -> str | None:
+        if stock != self.stock:
+            return f"the stock kernel was updated, and it lacks those fixes; {PROVE_AGAIN}"
+        if not drilled:
+            return "the drill no longer holds; run `autoosctl drill`, and promote it again"
+        if self.failures >= max_failures:
+            last = f" ({self.ailment})" if self.ailment else ""
+            return f"{self.failures} boots in a row failed or ended uncleanly{last}; {PROVE_AGAIN}"
+        return None
+
+
+def of_trial(campaign: Campaign, trial: Trial, healthy: Snapshot) -> Promotion:
+    return Promotion(
+        trial=trial.id,
+        kernel=trial.kernels["candidate"],
+        changes=trial.changes,
+        ratio=trial.against_stock.ratio if trial.against_stock else 1,
+        stock=campaign.stock_identity,
+        # A unit that had failed already is no news.
+        needs=Snapshot(
+            entries={
+                entry: value
+                for entry, value in healthy.entries.items()
+                if entry.startswith(_LASTING) or value == "failed"
+            }
+        ),
+    )
+
+
+def stored(state_dir: Path) -> Document[Promotion]:
+    return Document(state_dir / "promotion.json", Promotion)
+
+
+def lock(state_dir: Path) -> AbstractContextManager[None]:
+    return files.locked(state_dir / "promotion.lock")

@@ -1,0 +1,44 @@
+"""Waiting for a boot to become healthy."""
+
+import time
+
+from autoosd.host import systemd
+from autoosd.settings import HealthSettings
+from autoosd.watchdog import arming
+from autoosd.world import health, snapshot
+from autoosd.world.snapshot import Snapshot
+
+
+def longest_seconds(rules: HealthSettings) -> int:
+    """A script that starts at the last moment has the whole timeout once more."""
+    return 2 * rules.timeout_seconds
+
+
+def await_start_up(rules: HealthSettings) -> None:
+    deadline = time.monotonic() + rules.timeout_seconds
+    while systemd.is_starting() and time.monotonic() < deadline:
+        time.sleep(2)
+
+
+def settled_snapshot(rules: HealthSettings) -> Snapshot:
+    """One of a machine that is still starting would ask too little of the next kernel."""
+    await_start_up(rules)
+    return snapshot.take()
+
+
+def ailments(before: Snapshot, rules: HealthSettings) -> list[str]:
+    deadline = time.monotonic() + rules.timeout_seconds
+    while True:
+        if faults := health.kernel_faults(health.kernel_log(), rules.ignore):
+            return faults  # waiting mends none of these
+        overdue = time.monotonic() > deadline
+        # A unit can fail until start-up ends, so no earlier snapshot may pass.
+        if overdue or not systemd.is_starting():
+            found = health.regressions(before, snapshot.take(), rules.ignore)
+            if arming.held_since() is None:
+                found.append("the guard does not hold the watchdog")
+            if not found and (probe := next(health.failed_probes(rules), None)):
+                found.append(probe)
+            if not found or time.monotonic() > deadline:
+                return found
+        time.sleep(2)

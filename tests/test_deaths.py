@@ -1,0 +1,78 @@
+"""The state machines of the drill, the campaign and the champion, killed at every transition."""
+
+import itertools
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from autoosd.errors import AutoosdError
+from autoosd.promotion import record
+from autoosd.search.champion import champion
+from tests.fakes import Crash, PowerCut, World
+
+TUNED = "CONFIG_SCHEDSTATS=n"
+
+
+def run_with_deaths(state_dir, deaths, fault=None, champion_fault=None):
+    """`deaths` maps the number of a commit or side effect to what strikes there."""
+    world, count, finished = World(state_dir, drilled=False), itertools.count(), {}
+    world.settings.champion.automatic = True
+    board = world.board
+    board.speed = lambda words: 1.1 if TUNED in words else 1
+    if fault:
+        setattr(board, fault, lambda words: "psi=0" in words)
+
+    def before_effect():
+        if death := deaths.get(next(count)):
+            finished.update({t.id: t for t in world.read()[1] if t.phase == "ended"})
+            raise death
+
+    board.before_effect = before_effect
+    with suppress(AutoosdError):  # enough deaths fail a drill, which pauses the campaign
+        world.run()
+    campaign, trials = world.read()
+    assert board.running().at_home
+    assert board.hooks[-1] == "restore"
+    assert all(trials[number - 1] == trial for number, trial in finished.items())
+    assert all(t.measured == len(t.schedule) for t in trials if t.outcome == "measured")
+    if campaign.ended:
+        assert all(trial.phase == "ended" for trial in trials)
+    else:
+        assert not board.entered
+
+    if champion_fault:
+        setattr(board, champion_fault, lambda words: TUNED in words)
+    in_trials = len(board.entered)
+    world.boot_champion()
+    assert len(board.entered) - in_trials <= world.settings.champion.max_failures
+    if not board.running().at_home:
+        assert board.promoted
+        assert not champion_fault
+        assert record.stored(state_dir).load().trial == champion(trials).id
+    return world, trials, next(count)
+
+
+@pytest.mark.parametrize("death", [Crash, PowerCut])
+def test_one_death_at_each_commit_and_each_effect(tmp_path, death):
+    world, _, moments = run_with_deaths(tmp_path / "undisturbed", {})
+    assert (moments > 200, world.board.promoted) == (True, True)
+    for moment in range(moments):
+        _, trials, _ = run_with_deaths(tmp_path / str(moment), {moment: death})
+        # A power cut in a candidate cannot be told from a hang. A crash must cost nothing.
+        assert [t.outcome for t in trials].count("measured") >= (2 if death is Crash else 1)
+
+
+@settings(max_examples=80)
+@given(
+    st.dictionaries(st.integers(0, 250), st.sampled_from([Crash, PowerCut]), max_size=30),
+    st.sampled_from(["hangs", "sick", "unloadable"]),
+    st.sampled_from([None, "hangs", "sick", "unloadable"]),
+)
+def test_many_deaths_end_on_stock_or_a_proved_champion(deaths, fault, champion_fault):
+    with tempfile.TemporaryDirectory() as folder:
+        world, _, _ = run_with_deaths(Path(folder), deaths, fault, champion_fault)
+    assert world.board.entered.count("1:candidate") <= 1
