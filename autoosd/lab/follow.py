@@ -11,6 +11,7 @@ from autoosd.host import systemd
 from autoosd.host.journal import Event
 from autoosd.lab.progress import Progress
 from autoosd.lab.qemu import Guest, GuestLost
+from autoosd.watchdog.guard import GREETING
 
 _QUIET_EVENTS = (Event.CHECKING.value, Event.MEASURING.value)
 
@@ -59,7 +60,7 @@ class Follower:
                 if kind == Event.JUMPING.value:
                     trial, boot = int(entry["AUTOOSD_TRIAL"]), int(entry["AUTOOSD_BOOT"])
                     self._progress.estimate.jumped(trial, boot, time.time())
-                if kind not in _QUIET_EVENTS:
+                if kind not in _QUIET_EVENTS and not message.startswith(GREETING.format("")):
                     self._progress.say(message)
                 if kind in (Event.CAMPAIGN_ENDED.value, Event.ERROR.value):
                     return message if kind == Event.ERROR.value else None

@@ -2,7 +2,6 @@
 
 import re
 import threading
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +20,8 @@ _AT_HOME = """
 test "$(systemctl is-system-running --wait)" = running || { systemctl --failed; false; }
 if grep autoosd /proc/cmdline; then false; fi
 test "$(cat /sys/kernel/kexec_loaded)" = 0
+date --date="$(systemctl show --value --property=FinishTimestamp)" +%s
 """
-_JUMP = re.compile("jumping into the candidate")
 
 
 class Step(Model):
@@ -36,6 +35,7 @@ class Case(Model):
     inject: str
     steps: list[Step] = [Step(run="systemctl start autoosd"), Step(wait="no jump for now")]
     cause: str
+    spins: bool = False
     bites: bool | None = None
     chips: list[Chip] = list(get_args(Chip))
 
@@ -53,28 +53,22 @@ def cases() -> list[Case]:
     return [Case.load(table) for table in packaged_toml("lab/faults.toml")["case"]]
 
 
-def seconds_home(history: Sequence[tuple[float, str]], began: float) -> int | None:
-    """From the jump into the candidate, or else the first step, to the last reset."""
-    start = next((moment for moment, line in history if _JUMP.search(line)), began)
-    resets = [moment for moment, line in history if line == "RESET"]
-    return round(resets[-1] - start) if resets else None
-
-
 def _play(case: Case, chip: Chip, watch: Watch) -> Outcome:
-    watch.run(f"systemctl is-system-running --wait; hold_at_home\n{case.inject}\nsync")
-    began = time.monotonic()
+    # Times are the guest's own, which the host's other work does not stretch if it is counted.
+    inject = f"systemctl is-system-running --wait; hold_at_home\n{case.inject}\nsync; date +%s"
+    began = int(watch.run(inject).split()[-1])
     for step in case.steps:
         if step.wait:
             watch.wait_for(step.wait)
         elif not re.search(step.expect, output := watch.run(step.run)):
             raise Unexpected(f"expected {step.expect!r}", f"got {output}")
-    watch.run(_AT_HOME)
+    home = int(watch.run(_AT_HOME).split()[-1])
     recorded = watch.run("autoosctl show 1; autoosctl status")
     cause = re.search(f"(?:{case.cause}).*", recorded)
     if not cause:
         raise Unexpected(f"expected the cause {case.cause!r}", f"got {recorded}")
     watch.poll()
-    bites = sum(line == "WATCHDOG" for _, line in watch.history)
+    bites = sum(line == "WATCHDOG" for line in watch.history)
     if case.bites not in (None, bool(bites)):
         raise Unexpected(f"QEMU reported {bites} watchdog resets", cause[0])
     return Outcome(
@@ -83,7 +77,7 @@ def _play(case: Case, chip: Chip, watch: Watch) -> Outcome:
         ok=True,
         detail=" ".join(cause[0].split()),
         watchdog_resets=bites,
-        seconds_home=seconds_home(watch.history, began),
+        seconds_home=home - began if home > began else None,
     )
 
 
@@ -145,8 +139,7 @@ class Matrix:
         files.remove_tree(logs)
         logs.mkdir(parents=True)
         try:
-            # On the wall clock: a kernel that spins would make a counted one crawl.
-            with rig.powered(plan, lambda line: None, counted=False, throwaway=logs) as guest:
+            with rig.powered(plan, lambda line: None, not case.spins, throwaway=logs) as guest:
                 return _play(case, plan.watchdog, Watch(guest, logs / "watch.log"))
         except EXPECTED as error:
             detail = str(explain(error))

@@ -125,7 +125,7 @@ def run(lab: Lab, cuts: int, seed: int, fresh: bool, say: Say) -> Tally:
                     return tally
                 guest.cut_power()
                 watch.poll()
-            late = (_ENDED.match(line) for _, line in watch.history)
+            late = (_ENDED.match(line) for line in watch.history)
             tally.announced = sorted({*tally.announced, *(int(m[1]) for m in late if m)})
             tally.cuts.append(phase)
             files.write_text(run_dir / "tally.json", tally.dump_json())

@@ -36,7 +36,7 @@ class Watch:
 
     def __init__(self, guest: Guest, log: Path) -> None:
         self.guest, self._log = guest, log
-        self.history: list[tuple[float, str]] = []
+        self.history: list[str] = []
         self._unread: deque[str] = deque()
 
     def poll(self) -> None:
@@ -46,7 +46,7 @@ class Watch:
             *self.guest.events(),
         ]
         self._unread += lines
-        self.history += [(time.monotonic(), line) for line in lines]
+        self.history += lines
         with self._log.open("a") as log:
             log.writelines(f"{time.strftime('%T')} {line}\n" for line in lines)
 

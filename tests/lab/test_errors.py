@@ -38,7 +38,7 @@ def broken_compiler(tmp_path, monkeypatch):
     """Call it, and the builder's gcc fails on the kernel's first file."""
     wrapper = tmp_path / "gcc"
     wrapper.write_text(
-        f'#!/bin/sh\ncase "$*" in *init/version.c) echo "error: out of order" >&2; exit 1;; esac\n'
+        f'#!/bin/sh\ncase "$*" in *init/main.c*) echo "error: out of order" >&2; exit 1;; esac\n'
         f'exec {shutil.which("gcc")} "$@"\n'
     )
     wrapper.chmod(0o755)
