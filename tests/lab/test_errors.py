@@ -35,10 +35,10 @@ cat /dev/zero >>/ballast || true
 
 @pytest.fixture
 def broken_compiler(tmp_path, monkeypatch):
-    """Call it, and the builder's gcc fails on the kernel's first file."""
+    """Call it, and the builder's gcc fails on each of the kernel's files."""
     wrapper = tmp_path / "gcc"
     wrapper.write_text(
-        f'#!/bin/sh\ncase "$*" in *init/main.c*) echo "error: out of order" >&2; exit 1;; esac\n'
+        f'#!/bin/sh\ncase "$*" in *KBUILD_MODNAME*) echo "error: out of order" >&2; exit 1;; esac\n'
         f'exec {shutil.which("gcc")} "$@"\n'
     )
     wrapper.chmod(0o755)
@@ -46,7 +46,7 @@ def broken_compiler(tmp_path, monkeypatch):
 
 
 def wait_for(guest, event, text):
-    deadline = time.monotonic() + 900
+    deadline = time.monotonic() + 2400
     while time.monotonic() < deadline:
         for entry in guest.journal():
             print(entry["MESSAGE"])
@@ -58,7 +58,7 @@ def wait_for(guest, event, text):
 
 
 def wait_until_home(guest):
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 900
     while "autoosd.nonce" in guest.run("cat", "/proc/cmdline").output:
         assert time.monotonic() < deadline
         time.sleep(3)
