@@ -170,7 +170,7 @@ def _run(settings_file: Path | None, state_dir: Path) -> None:
                 _supervise(store, settings_file)
         except EXPECTED:
             # Even with no state to go by, an error must not leave the machine on a candidate.
-            if not (board.running().at_home or board.running().promoted):
+            if board.running().temporary:
                 with suppress(*EXPECTED):
                     home.reboot_through_firmware()
             raise

@@ -22,7 +22,7 @@ def promote(arguments: Namespace) -> Reply:
         best = champion(store.trials(campaign)) if campaign else None
     if not campaign or not best:
         raise AutoosdError("the last campaign has no champion", "see `autoosctl trials`")
-    if not campaign.ended or not (running.at_home or running.promoted):
+    if not campaign.ended or running.temporary:
         raise AutoosdError("the campaign is under way", "wait for its end, or `autoosctl stop` it")
     if running.at_home and campaign.stock_identity != image.stock_identity(settings.stock):
         raise AutoosdError("the stock kernel has been updated since", "start a new campaign")

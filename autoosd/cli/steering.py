@@ -39,7 +39,7 @@ def _halt(state_dir: Path, status: Status) -> Reply:
         if served:
             return_to_service(store)
     text = f"Campaign {campaign.id} is {status}."
-    reboots = not (board.running().at_home or board.running().promoted)
+    reboots = board.running().temporary
     if reboots:
         release_machine()
         text += " The machine reboots into the stock kernel in half a minute."

@@ -52,6 +52,11 @@ class Running:
     def at_home(self) -> bool:
         return self.nonce is None and not self.armed
 
+    @property
+    def temporary(self) -> bool:
+        """Neither stock nor a champion, so this boot has to end."""
+        return not (self.at_home or self.promoted)
+
 
 @dataclass(frozen=True)
 class Obstacle:
@@ -108,12 +113,12 @@ def _was_measured(trials: Sequence[Trial], running: Running) -> bool:
 def is_trusted(trials: Sequence[Trial], running: Running, drill: Drill | None) -> bool:
     """Whether this boot is fit to stay in for a while."""
     drilled = drill is not None and drill.healthy_boot == running.boot_id
-    return running.at_home or running.promoted or drilled or _was_measured(trials, running)
+    return not running.temporary or drilled or _was_measured(trials, running)
 
 
 def yield_to(obstacle: Obstacle, running: Running, linger_seconds: float) -> Step:
     """What becomes of a reboot out of a trusted boot. Only stock or a champion waits for ever."""
-    if running.at_home or running.promoted:
+    if not running.temporary:
         return Step.WAIT
     return Step.WAIT if obstacle.any_reboot and running.uptime < linger_seconds else Step.GO_HOME
 
