@@ -35,6 +35,7 @@ PHASES = (
 )
 _ENDED = re.compile(r"trial (\d+) (?:measured|failed|abandoned)")
 _RESETS_WITHOUT_NEWS = 2
+_ECHO_SECONDS = 10  # QEMU reports one reboot as two or three resets
 _SET_UP = """
 setting 'campaign.max_resets = 1000'
 unit lab-state multi-user.target.wants '[Unit]' 'ConditionKernelCommandLine=!autoosd.nonce' \
@@ -68,11 +69,15 @@ class Tally(Model):
 
 def _until_cut(watch: Watch, tally: Tally, cuts: int, chance: random.Random) -> str:
     """Returns the phase once it is time to cut, or "" once all cuts are made and audited."""
-    made, passed, resets = Counter(tally.cuts), 0, 0
+    made, passed = Counter(tally.cuts), 0
+    resets: list[float] = []
     while True:
         line = watch.next_line()
-        resets = resets + 1 if line == "RESET" else 0 if _phase_of(line, PHASES[1:]) else resets
-        if resets > _RESETS_WITHOUT_NEWS:
+        if _phase_of(line, PHASES[1:]):
+            resets.clear()
+        elif line == "RESET" and (not resets or time.monotonic() > resets[-1] + _ECHO_SECONDS):
+            resets.append(time.monotonic())
+        if len(resets) > _RESETS_WITHOUT_NEWS:
             raise Unexpected("the board is in a boot loop", "keep the disk")
         if line.startswith("lab-state "):
             tally.audit(line.partition(" ")[2])
