@@ -9,6 +9,7 @@ from autoosd.host.journal import Event, report
 from autoosd.kexec import home
 from autoosd.promotion.keeper import Keeper
 from autoosd.settings import STATE_DIR, load_settings
+from autoosd.trial import interrupt
 from autoosd.trial.board import ThisMachine
 from autoosd.trial.store import Store
 from autoosd.watchdog import arming, lease
@@ -20,8 +21,9 @@ def enter(keeper: Keeper) -> None:
 
 def confirm(keeper: Keeper) -> None:
     if keeper.confirm():
-        home.veto_kexec_reboot()
-        arming.set_deadline(lease.FOR_GOOD)
+        if arming.current_lease():
+            home.veto_kexec_reboot()
+            arming.set_deadline(lease.FOR_GOOD)
         # Many boards only ever stop by losing their power. A day's life is no failure.
         later = ["systemd-run", "--quiet", "--unit=autoosd-trust", "--on-active=1d"]
         process.run([*later, sys.executable, "-I", "-m", "autoosd.boot", "trust"], check=False)
@@ -36,8 +38,7 @@ def leave(keeper: Keeper) -> None:
 
 
 def restore(keeper: Keeper) -> None:
-    keeper.board.restore()
-    keeper.store.mark_drained(False)
+    interrupt.restore(keeper.store, keeper.board)
 
 
 def main(verb: str) -> int:

@@ -1,30 +1,26 @@
 """Joins the search to the trials: one campaign, from wherever it was left to the next reboot."""
 
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from autoosd.agent.advisor import Advisor, Replay
-from autoosd.build.builder import Builder
-from autoosd.host import cmdline
 from autoosd.host.journal import Event, report
-from autoosd.kconfig.config import Config
+from autoosd.llm.question import Unavailable
+from autoosd.planner import Planner
 from autoosd.promotion import record as promotions
-from autoosd.search.champion import champion, surviving
-from autoosd.search.proposal import propose
+from autoosd.search.champion import champion
 from autoosd.settings import Settings
 from autoosd.trial import machine
 from autoosd.trial.board import Board
 from autoosd.trial.drilling import Drilling, refusal
-from autoosd.trial.interrupt import leave
+from autoosd.trial.interrupt import leave, restore
 from autoosd.trial.machine import Running, Step
 from autoosd.trial.records import Campaign, Trial
 from autoosd.trial.steps import Steps
 from autoosd.trial.store import Store
 
 WAIT_SECONDS = 30
+_MODEL_WAIT_SECONDS = 300
 _REBOOTS = (Step.JUMP, Step.DRILL, Step.GO_HOME)
-_IN_SERVICE = (Step.PROPOSE, Step.BUILD, Step.WAIT, Step.REFUSE, Step.EXIT)
+_IN_SERVICE = (Step.PROPOSE, Step.BUILD, Step.TAKE_TURN, Step.WAIT, Step.REFUSE, Step.EXIT)
 
 
 @dataclass
@@ -32,10 +28,7 @@ class Driver:
     store: Store
     board: Board
     settings: Settings
-    # Made on demand: most boots only measure, and need none of these.
-    builder: Callable[[], Builder]
-    advisor: Callable[[], Advisor]
-    stock_config: Callable[[], Config]
+    planner: Planner
     _waiting_for: str = ""
 
     def run(self) -> None:
@@ -63,6 +56,9 @@ class Driver:
         step = machine.decide(*facts)
         if step in _REBOOTS and machine.is_trusted(trials, running, drill):
             step = self._mind_manners(step, running)
+        elif step is Step.TAKE_TURN and (obstacle := self.board.obstacle(reboots=False)):
+            self._say_waiting(f"no trial for now: {obstacle.why}")
+            step = Step.WAIT
         self._mark(campaign, running, step)
         if step is Step.GO_HOME:
             report(Event.GOING_HOME, "rebooting into the stock kernel")
@@ -84,10 +80,11 @@ class Driver:
         elif step is Step.FINISH:
             campaign.status, campaign.note = "finished", machine.reason_to_finish(*facts) or ""
             self.store.save(campaign)
-        elif step is Step.PROPOSE:
-            self._propose(campaign, trials)
+        elif step in (Step.PROPOSE, Step.LEARN):
+            self._plan(step, campaign, trials)
         elif step is Step.START:
-            self._start(campaign, trials)
+            self._tidy(trials, keep_baseline=True)
+            self.planner.start(campaign, trials)
         else:
             return self._advance_trial(step, campaign, trials)
         return True
@@ -100,16 +97,18 @@ class Driver:
             obstacle = self.board.obstacle()  # draining takes time
         if not obstacle:
             return step
-        if obstacle.why != self._waiting_for:
-            self._waiting_for = obstacle.why
-            report(Event.WAITING, f"no jump for now: {obstacle.why}")
+        self._say_waiting(f"no jump for now: {obstacle.why}")
         return machine.yield_to(obstacle, running, self.settings.manners.linger_seconds)
+
+    def _say_waiting(self, why: str) -> None:
+        if why != self._waiting_for:
+            self._waiting_for = why
+            report(Event.WAITING, why)
 
     def _mark(self, campaign: Campaign, running: Running, step: Step) -> None:
         """Put the node back into service for long work, and note whether a reset would be news."""
-        if running.at_home and self.store.drained and step in _IN_SERVICE:
-            self.board.restore()
-            self.store.mark_drained(False)
+        if running.at_home and step in _IN_SERVICE:
+            restore(self.store, self.board)
         # Waiting does nothing that could cause a reset, and may last for days.
         working = running.boot_id if step in (Step.PROPOSE, Step.BUILD) else None
         if campaign.working_in != working:
@@ -119,11 +118,12 @@ class Driver:
     def _advance_trial(self, step: Step, campaign: Campaign, trials: list[Trial]) -> bool:
         trial = machine.current_trial(trials)
         assert trial
-        steps = Steps(self.store, self.board, self.builder, self.settings, campaign, trial)
+        steps = Steps(self.store, self.board, self.planner.builder, self.settings, campaign, trial)
         if step is Step.JUMP:
             return not steps.jump()
         {
             Step.BUILD: steps.build,
+            Step.TAKE_TURN: steps.take_turn,
             Step.ARRIVE: steps.arrive,
             Step.CHECK: steps.check,
             Step.MEASURE: steps.measure,
@@ -133,62 +133,20 @@ class Driver:
         }[step]()
         return True
 
-    def _propose(self, campaign: Campaign, trials: list[Trial]) -> None:
-        """Queue one round: boot parameters first, because they need no build."""
-        started = time.monotonic()
-        advisor = Replay(campaign.given) if campaign.purpose == "reprove" else self.advisor()
-        report(Event.PROPOSING, f"asking the {advisor.name} what to try", advisor=advisor.name)
-        room = self.settings.campaign.trials - len(trials)
-        best = champion(trials)
-        base = (best.config if best else None) or campaign.baseline
-        tried = [change for trial in trials for change in trial.changes]
-        proposal = propose(
-            advisor,
-            self.store.config(base) if base else self.stock_config(),
-            self.builder() if campaign.baseline else None,
-            objective=campaign.objective,
-            seed=self.settings.campaign.seed + campaign.rounds,
-            pins=self.settings.build.keep,
-            in_use=campaign.keep,
-            stock_parameters=cmdline.parameters(campaign.cmdline),
-            tried={c.setting for c in [*tried, *(other.change for other in campaign.refused)]},
-        )
-        groups = [proposal.parameters, proposal.symbols]
-        if campaign.purpose == "reprove":
-            groups = [[*proposal.parameters, *proposal.symbols]]
-        queued = [
-            Trial(campaign=campaign.id, advisor=advisor.name, changes=changes)
-            for changes in groups
-            if changes
-        ][:room]
-        for trial in queued:
-            trial.spend("propose", (time.monotonic() - started) / len(queued))
-            if campaign.baseline and trial.changes[-1].kind == "kconfig":
-                trial.config = self.store.save_config(proposal.config)
-                self.builder().submit(self.store.config(campaign.baseline))
-                self.builder().submit(proposal.config)
-        campaign.advisor = advisor.name
-        campaign.refused += proposal.refused
-        campaign.rounds += 1
-        campaign.barren_rounds = 0 if queued else campaign.barren_rounds + 1
-        self.store.save(campaign, *queued)
-
-    def _start(self, campaign: Campaign, trials: list[Trial]) -> None:
-        """Put the trial's changes on top of the champion's."""
-        trial, best = machine.current_trial(trials), champion(trials)
-        assert trial
-        self._tidy(trials, keep_baseline=True)
-        if best:
-            trial.config = trial.config or best.config
-            config = self.store.config(trial.config) if trial.config else {}
-            trial.changes = [*surviving(best.changes, trial.changes, config), *trial.changes]
-        trial.baseline = campaign.baseline if trial.config else None
-        trial.phase = "building"
-        self.store.save(trial)
+    def _plan(self, step: Step, campaign: Campaign, trials: list[Trial]) -> None:
+        campaign.note = ""
+        try:
+            (self.planner.propose if step is Step.PROPOSE else self.planner.learn)(campaign, trials)
+        except Unavailable as error:
+            campaign.note, campaign.working_in = f"waiting: {error}", None
+            self.store.save(campaign)
+            restore(self.store, self.board)
+            self._say_waiting(campaign.note)
+            self.board.sleep(_MODEL_WAIT_SECONDS)
 
     def _tidy(self, trials: list[Trial], keep_baseline: bool) -> None:
-        best = champion(trials)
-        keep = [best.kernels["candidate"]] if best else []
+        bests = filter(None, (champion(trials), self.planner.champion(trials)))
+        keep = [best.kernels["candidate"] for best in bests]
         if (promotion := promotions.stored(self.store.directory).load()) and not promotion.dropped:
             keep.append(promotion.kernel)
         if keep_baseline:
@@ -197,6 +155,9 @@ class Driver:
 
     def _promote(self, campaign: Campaign, best: Trial) -> None:
         assert best.against_stock
+        if why := promotions.objection(best, self.settings.security, approved=False):
+            report(Event.NOTICE, f"trial {best.id} is not promoted: {why}")
+            return
         document = promotions.stored(self.store.directory)
         with promotions.lock(self.store.directory):
             old = document.load()
@@ -206,7 +167,7 @@ class Driver:
                 report(Event.CHAMPION, f"trial {best.id} is promoted, from the next boot on")
 
     def _exit(self, campaign: Campaign, trials: list[Trial]) -> None:
-        best = champion(trials)
+        best = self.planner.champion(trials)
         if best and campaign.status == "finished" and self.settings.champion.automatic:
             self._promote(campaign, best)
         if campaign.ended and campaign.purpose != "drill":

@@ -6,25 +6,21 @@ import sys
 import time
 import traceback
 from contextlib import closing, suppress
-from functools import cache
 from pathlib import Path
 
 from autoosd import __version__
 from autoosd.campaign import WAIT_SECONDS, Driver
-from autoosd.doctor import Doctor, choose_builder, tunable_kinds
 from autoosd.errors import EXPECTED, AutoosdError, explain
 from autoosd.host import journal, kernel, systemd
 from autoosd.host.journal import Event, report
-from autoosd.kconfig import config as configs
-from autoosd.kconfig import live
-from autoosd.kexec import home, image
-from autoosd.knobs import of_kind
-from autoosd.promotion import record as promotions
-from autoosd.search.proposal import choose_advisor
+from autoosd.kexec import home
+from autoosd.opening import new_campaign
+from autoosd.planner import Planner
+from autoosd.promotion.keeper import Keeper
 from autoosd.settings import STATE_DIR, Settings, load_settings
 from autoosd.trial import board, examine, manners
 from autoosd.trial.interrupt import expect_reboot, leave, release_machine, return_to_service
-from autoosd.trial.records import Campaign, Purpose
+from autoosd.trial.records import Request
 from autoosd.trial.store import Store, writer_lock
 
 CRASH_STATUS = 70  # systemd restarts the daemon after this, and not after 1 or 2
@@ -45,46 +41,6 @@ def _ignore_signals() -> None:
         signal.signal(number, lambda *_: None)
 
 
-def _new_campaign(store: Store, settings: Settings, purpose: Purpose) -> Campaign:
-    if not board.running().at_home:
-        raise AutoosdError(
-            "the machine is on its way back to stock", "start again after the reboot"
-        )
-    journal.show_status("examining the machine")
-    old = promotions.stored(store.directory).load() if purpose == "reprove" else None
-    given = old.changes if old else []
-    builds = purpose == "tune" or bool(of_kind(given, "kconfig"))
-    checks = Doctor(settings).examine(builds)
-    kinds = tunable_kinds(checks)
-    # A source or builder that was asked for by name is not silently done without.
-    insists = settings.campaign.kconfig and bool(settings.builder or settings.build.source)
-    insists |= bool(of_kind(given, "kconfig"))
-    for check in (check for check in checks if not check.ok):
-        if not kinds or insists:
-            raise AutoosdError(check.detail, check.remedy)
-        report(Event.NOTICE, f"tuning boot parameters only: {check.detail}; {check.remedy}")
-    named = {name.replace("-", "_") for name in settings.build.modules}
-    campaign = Campaign(
-        purpose=purpose,
-        given=given,
-        objective=settings.campaign.objective,
-        advisor=choose_advisor(settings.llm).name,
-        started=time.time(),
-        stock=image.stock_kernel(settings.stock),
-        stock_identity=image.stock_identity(settings.stock),
-        cmdline=kernel.command_line(),
-        modules=sorted(kernel.loaded_modules() | named),
-    )
-    seen = store.remember_modules(kernel.loaded_modules())
-    if builds and "kconfig" in kinds:
-        journal.show_status("cutting the stock config to the modules in use")
-        builder = choose_builder(settings)
-        baseline = builder.cut(configs.read(image.stock_config(settings.stock)), seen | named)
-        campaign.baseline = store.save_config(baseline)
-        campaign.keep = live.needed_symbols(live.drivers_in_use(), builder, baseline)
-    return campaign
-
-
 def _leave_champion(store: Store, settings: Settings) -> None:
     """A campaign runs from stock. While it is active, no boot enters the champion."""
     while obstacle := manners.obstacle(settings.manners):
@@ -93,7 +49,7 @@ def _leave_champion(store: Store, settings: Settings) -> None:
     store.mark_drained(True)
     manners.run_hooks("drain", settings.manners)
     _ignore_signals()
-    store.set_request(store.request or "tune")
+    store.request.save(store.request.load() or Request())
     store.resume_at_boot(True)
     report(Event.GOING_HOME, "rebooting into the stock kernel, to start from there")
     home.reboot_through_firmware()
@@ -105,15 +61,16 @@ def _serve(store: Store, settings: Settings) -> None:
         return
     if board.running().at_home:
         examine.await_start_up(settings.health)  # for the network, and for the watchdog's driver
-    campaign, request = store.campaign(), store.request
+    campaign, request = store.campaign(), store.request.load()
     # With the marker alone, this start comes from a boot or a crash. Otherwise, from a person.
     if not campaign or request or not store.resumes_at_boot:
         store.resume_at_boot(False)
-        store.set_request(None)
-        if request == "drill" or ((drill := store.drill.load()) and drill.stage == "failed"):
+        store.request.delete()
+        request, drill = request or Request(), store.drill.load()
+        if request.purpose == "drill" or (drill and drill.stage == "failed"):
             store.drill.delete()
         if not campaign or campaign.ended:
-            campaign = _new_campaign(store, settings, request or "tune")
+            campaign = new_campaign(store, settings, request)
         campaign.status, campaign.note = "active", ""
         store.hold_reserve()
         store.save(campaign)
@@ -124,22 +81,17 @@ def _serve(store: Store, settings: Settings) -> None:
             + (f", advised by the {campaign.advisor}" if campaign.purpose == "tune" else ""),
             campaign=campaign.id,
         )
+    planner = Planner.here(store, settings)
     if board.running().at_home:
         store.remember_modules(kernel.loaded_modules())
-    Driver(
-        store,
-        board.ThisMachine(settings),
-        settings,
-        builder=cache(lambda: choose_builder(settings)),
-        advisor=cache(lambda: choose_advisor(settings.llm)),
-        stock_config=lambda: configs.read(image.stock_config(settings.stock)),
-    ).run()
+        Keeper(store, planner.board, settings).step_down()
+    Driver(store, planner.board, settings, planner).run()
 
 
 def _on_stop(store: Store) -> None:
     campaign = store.campaign()
     if not campaign or not store.resumes_at_boot:
-        store.set_request(None)
+        store.request.delete()
         return
     queued = systemd.queued_units()
     if "kexec.target" in queued:

@@ -14,7 +14,7 @@ from autoosd.host import files, kernel, process, systemd
 from autoosd.host.arch import this_arch
 from autoosd.kconfig import config as configs
 from autoosd.kexec import image, jump
-from autoosd.knobs import Kind
+from autoosd.knobs import KINDS, Kind
 from autoosd.schema import Model
 from autoosd.settings import Settings
 from autoosd.trial.board import machine_identity, running
@@ -30,12 +30,12 @@ class Check(Model):
     ok: bool
     detail: str
     remedy: str = ""
-    needed_for: Kind  # what boot parameters need, Kconfig symbols need as well
+    needed_for: Kind  # and for every dearer kind
 
 
 def tunable_kinds(checks: list[Check]) -> list[Kind]:
-    blocked = {check.needed_for for check in checks if not check.ok}
-    return [] if "cmdline" in blocked else ["cmdline"] if blocked else ["cmdline", "kconfig"]
+    blocked = [KINDS.index(check.needed_for) for check in checks if not check.ok]
+    return list(KINDS[: min(blocked, default=len(KINDS))])
 
 
 def choose_builder(settings: Settings) -> Builder:
@@ -58,22 +58,23 @@ class Doctor:
     def __init__(self, settings: Settings, last_drill: Drill | None = None) -> None:
         self._settings, self._last_drill = settings, last_drill
 
-    def examine(self, builds: bool = True) -> list[Check]:
+    def examine(self, up_to: Kind = "kconfig") -> list[Check]:
         checks: list[tuple[Callable[[], str], Kind]] = [
-            (self.machine, "cmdline"),
-            (self.systemd, "cmdline"),
+            (self.machine, "sysctl"),
+            (self.systemd, "sysctl"),
+            (self.suite, "sysctl"),
+            (self.disk, "sysctl"),
             (self.stock, "cmdline"),
             (self.kexec, "cmdline"),
             (self.watchdog, "cmdline"),
             (self.drill, "cmdline"),
-            (self.suite, "cmdline"),
-            (self.disk, "cmdline"),
             (self.lockdown, "kconfig"),
             (self.modules, "kconfig"),
             (self.initramfs, "kconfig"),
             (self.source, "kconfig"),
         ]
-        return [self._run(check, kind) for check, kind in checks if builds or kind == "cmdline"]
+        wanted = KINDS[: KINDS.index(up_to) + 1]
+        return [self._run(check, kind) for check, kind in checks if kind in wanted]
 
     @staticmethod
     def _run(check: Callable[[], str], kind: Kind) -> Check:

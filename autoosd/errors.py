@@ -35,6 +35,14 @@ class DiskFull(AutoosdError):
         super().__init__(cause, "free some space, then try again")
 
 
+class NewerFormat(AutoosdError):
+    def __init__(self, path: object, found: int, known: int) -> None:
+        super().__init__(
+            f"{path} has format {found}, and this autoosd knows only {known}",
+            "install the newer autoosd that wrote it",
+        )
+
+
 EXPECTED = (AutoosdError, OSError, sqlite3.DatabaseError)
 
 

@@ -12,11 +12,13 @@ from autoosd.host.data import tomllib
 from autoosd.host.files import read_user_text
 from autoosd.host.network import split_address
 from autoosd.host.window import Window
+from autoosd.knobs import KINDS, Kind
 from autoosd.schema import Model, SchemaError
 
 SETTINGS_DIR = Path("/etc/autoosd")
 STATE_DIR = Path("/var/lib/autoosd")
 CACHE_DIR = Path("/var/cache/autoosd")
+_LEAST_PROMPT_TOKENS = 1500
 _HINT = "docs/settings.md lists every setting"
 
 
@@ -25,8 +27,15 @@ class CampaignSettings(Model):
     trials: int = Field(default=10, ge=1)
     hours: float = Field(default=12.0, gt=0)
     seed: int = 0
+    sysctl: bool = True
+    cmdline: bool = True
     kconfig: bool = True
-    max_resets: int = Field(default=4, ge=1)
+    correct: bool = True
+    max_resets: int = Field(default=8, ge=1)
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return [kind for kind in KINDS if getattr(self, kind)]
 
 
 class BenchSettings(Model):
@@ -82,14 +91,35 @@ class ChampionSettings(Model):
     max_failures: int = Field(default=3, ge=1, le=10)
 
 
+class SecuritySettings(Model):
+    policy: Literal["keep", "price", "trade"] = "keep"
+    trade: list[str] = []
+
+
 class LlmSettings(Model):
-    api: Literal["openai"] = "openai"
+    api: Literal["openai", "anthropic"] = "openai"
     base_url: str
     model: str = Field(min_length=1)
+    api_version: str | None = None
     key_file: Path | None = None
     temperature: float | None = Field(default=None, ge=0, le=2)
     timeout_seconds: int = Field(default=180, ge=1)
-    max_calls: int = Field(default=20, ge=3, le=1000)
+    window_tokens: int | None = Field(default=None, ge=4000)
+    reply_tokens: int | None = Field(default=None, ge=256)
+    search_calls: int = Field(default=20, ge=4, le=1000)
+    search_tokens: int = Field(default=40_000, ge=1)
+    round_calls: int = Field(default=4, ge=4, le=1000)
+    pruning: bool = True
+    explanations: int = Field(default=1, ge=0, le=8)
+    catalog: bool = True
+    cache: bool = True
+    send_logs: bool = True
+    daily_calls: int = Field(default=200, ge=0)
+    daily_tokens: int = Field(default=500_000, ge=0)
+    daily_cost: float | None = Field(default=None, ge=0)
+    prompt_price: float | None = Field(default=None, ge=0)
+    reply_price: float | None = Field(default=None, ge=0)
+    unavailable: Literal["wait", "catalog"] = "wait"
 
 
 class Settings(Model):
@@ -102,6 +132,7 @@ class Settings(Model):
     health: HealthSettings = HealthSettings()
     manners: MannersSettings = MannersSettings()
     champion: ChampionSettings = ChampionSettings()
+    security: SecuritySettings = SecuritySettings()
     llm: LlmSettings | None = None
 
 
@@ -135,7 +166,11 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 def _check_text(settings: Settings) -> None:
     if settings.llm:
-        _check_url("llm.base_url", settings.llm.base_url)
+        _check_llm(settings.llm)
+    if not settings.campaign.kinds:
+        raise SchemaError("campaign: sysctl, cmdline and kconfig are all false")
+    if settings.security.policy == "trade" and not settings.security.trade:
+        raise SchemaError("security.trade: the policy `trade` needs the names of some defences")
     if settings.builder:
         _check_url("builder.url", settings.builder.url)
     for module in settings.build.modules:
@@ -151,6 +186,16 @@ def _check_text(settings: Settings) -> None:
                 parse(text)
             except ValueError as error:
                 raise SchemaError(f"{name}: {error}") from None
+
+
+def _check_llm(llm: LlmSettings) -> None:
+    _check_url("llm.base_url", llm.base_url)
+    if llm.search_tokens < llm.search_calls * _LEAST_PROMPT_TOKENS:
+        raise SchemaError(f"llm.search_tokens: give each call at least {_LEAST_PROMPT_TOKENS}")
+    if llm.daily_cost is not None and None in (llm.prompt_price, llm.reply_price):
+        raise SchemaError("llm.daily_cost: it needs llm.prompt_price and llm.reply_price")
+    if llm.api_version and llm.api != "openai":
+        raise SchemaError("llm.api_version: it is for Azure, whose llm.api is `openai`")
 
 
 def _check_url(name: str, url: str) -> None:

@@ -10,6 +10,7 @@ from hypothesis import settings
 
 from autoosd.build.native import NativeBuilder
 from autoosd.cli.main import main
+from autoosd.host import database
 from autoosd.host.arch import this_arch
 from autoosd.host.data import PACKAGE_DIR
 from tests.fake_llm import ScriptedModel
@@ -29,6 +30,14 @@ def no_ambient_secrets(monkeypatch):
 def no_syncs(monkeypatch):
     """No real power is cut here. The lab does that."""
     monkeypatch.setattr("autoosd.host.files.sync", lambda path: None)
+    real = database._open
+
+    def unsynced(uri):
+        db = real(uri)
+        db.execute("PRAGMA synchronous = OFF")
+        return db
+
+    monkeypatch.setattr(database, "_open", unsynced)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import random
 from contextlib import closing
 from pathlib import Path
 
-from autoosd.agent.catalog import CatalogAdvisor
+from autoosd.agent.builtin import CatalogAdvisor
 from autoosd.bench.sample import Sample
 from autoosd.campaign import Driver
 from autoosd.errors import KernelError
@@ -12,6 +12,7 @@ from autoosd.host import cmdline
 from autoosd.kconfig import config as configs
 from autoosd.kconfig.tree import Menu, Option
 from autoosd.kexec.image import Kernel
+from autoosd.planner import Planner
 from autoosd.promotion.keeper import Keeper
 from autoosd.settings import Settings
 from autoosd.trial.evidence import Evidence
@@ -21,6 +22,7 @@ from autoosd.trial.store import Store
 from autoosd.watchdog.drill import Drill
 from autoosd.watchdog.recipe import Recipe
 from autoosd.world.snapshot import Snapshot
+from autoosd.world.survey import Survey
 
 STOCK = Kernel(release="6.1.0", image="/boot/vmlinuz")
 RECIPES = [
@@ -34,6 +36,9 @@ CONFIG = {
     "CONFIG_SCHED_AUTOGROUP": "y",
     "CONFIG_SCHEDSTATS": "y",
 }
+
+
+_LASTING = ("objective", "advisor", "started", "cmdline", "stock", "stock_identity", "baseline")
 
 
 class Crash(BaseException):
@@ -82,7 +87,7 @@ class FakeBoard:
         self.hangs = self.sick = self.unloadable = lambda words: False
         self.before_effect = lambda: None
         self.stock = STOCK
-        self.kernels = {}
+        self.kernels, self.runtime = {}, {}
         self.entered = []
         self.identity, self.stock_identity, self.lapsed = "board", "stock", False
         self.bites_after = lambda recipe, words: 60  # the uptime at which an unfed timer fires
@@ -98,7 +103,8 @@ class FakeBoard:
 
     def _boot(self, kernel, words):
         self._boots += 1
-        self.kernel, self.words, self.armed = kernel, words, bool(words)
+        self.kernel, self._words, self.armed = kernel, words, bool(words)
+        self.values, self.timer, self.expects_champion = [], None, False
         self.uptime, self.promoted = 20, False
 
     def running(self):
@@ -127,8 +133,39 @@ class FakeBoard:
     def fed_since(self):
         return 10
 
-    def obstacle(self):
+    def obstacle(self, reboots=True):
         return self.in_the_way()
+
+    def survey(self):
+        return Survey(hardware=["2 processors"], hot_spots=["copy_page 9%"])
+
+    def runtime_values(self, knobs):
+        return {knob: value for knob, value in self.runtime.items() if knob in knobs}
+
+    def administered(self):
+        return set()
+
+    def set_values(self, changes, undo_after):
+        self.before_effect()
+        self.values = [change.setting for change in changes]
+        self.timer = undo_after
+        if self.values and self.hangs(self.words):
+            raise Reset
+        self.before_effect()
+
+    def keep_values(self):
+        self.timer = None
+
+    def restore_values(self):
+        self.before_effect()
+        self.values, self.timer = [], None
+
+    def expect_champion(self):
+        self.expects_champion = True
+
+    @property
+    def words(self):
+        return [*self._words, *self.values]
 
     def drain(self):
         self.before_effect()
@@ -211,7 +248,7 @@ class World:
         self.state_dir = state_dir
         self.board, self.builder, self.advisor = FakeBoard(), FakeBuilder(), CatalogAdvisor()
         self.settings = Settings.load(
-            {"campaign": {"trials": trials, **campaign}, "bench": {"boots": 3}}
+            {"campaign": {"trials": trials, "correct": False, **campaign}, "bench": {"boots": 3}}
         )
         with self.store() as store:
             baseline = store.save_config(self.builder.resolve(CONFIG)) if kconfig else None
@@ -225,7 +262,6 @@ class World:
 
     def store(self):
         store = Store(self.state_dir, writable=True)
-        store._db.execute("PRAGMA synchronous = OFF")  # no real power is cut here
         save = store.save
 
         def save_between_effects(*records):
@@ -241,7 +277,8 @@ class World:
         with self.store() as store:
             parts = (lambda: self.builder, lambda: self.advisor, lambda: CONFIG)
             try:
-                Driver(store, self.board, self.settings, *parts).run()
+                planner = Planner(store, self.board, self.settings, *parts)
+                Driver(store, self.board, self.settings, planner).run()
             except Crash:
                 pass
             except (PowerCut, Reset):
@@ -260,9 +297,11 @@ class World:
                 with self.store() as store:
                     if self.board.running().at_home:
                         self.keeper(store).enter("ro")
+                        if self.board.expects_champion:
+                            self.keeper(store).confirm()
                     else:
                         self.board.promoted = self.keeper(store).confirm()
-            except (Crash, PowerCut):
+            except (Crash, PowerCut, Reset):
                 # With nobody to extend its lease, the guard ends a boot as a power cut would.
                 self.board.reset()
             if self.board.running().boot_id == boot:
@@ -270,10 +309,17 @@ class World:
         raise AssertionError("the machine is in a boot loop")
 
     def run(self):
-        for _ in range(300):
+        for _ in range(1000):
             if not self.start_daemon():
                 return self.read()
         raise AssertionError("the campaign never ends")
+
+    def next_campaign(self, **facts):
+        with self.store() as store:
+            last = store.campaign()
+            same = {name: last.dump()[name] for name in _LASTING}
+            store.save(Campaign(**same | facts))
+            store.resume_at_boot(True)
 
     def read(self):
         with self.store() as store:

@@ -1,20 +1,22 @@
-import json
+"""The catalog and the model's walk, on the toy tree or a made-up one."""
+
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from autoosd.agent.advisor import Situation
-from autoosd.agent.catalog import CatalogAdvisor, entries
-from autoosd.agent.walk import ModelAdvisor
+from autoosd.agent.advisor import Failure
+from autoosd.agent.builtin import CatalogAdvisor
+from autoosd.agent.catalog import entries
+from autoosd.agent.lessons import Lesson
+from autoosd.agent.model import ModelAdvisor
 from autoosd.host import cmdline
-from autoosd.kconfig.keep import KeepList
 from autoosd.kconfig.tree import Menu, Option
 from autoosd.knobs import Change
-from autoosd.llm.client import Usage
-from autoosd.settings import LlmSettings
-from tests.fake_llm import completion, take_everything
+from autoosd.llm.question import Usage
+from autoosd.search import proposal
+from autoosd.settings import LlmSettings, Settings
+from autoosd.world.survey import Survey
+from tests.fake_llm import everything
 
 
 def option(name, value="y", **more):
@@ -23,19 +25,40 @@ def option(name, value="y", **more):
 
 
 TIMERS = [option(f"HZ_{hz}", "n", choice="Timer") for hz in (100, 1000)]
+DRIVERS = [
+    option("NIC", tristate=True, folder="drivers/net"),
+    option("NIC_NAPI", "n", folder="drivers/net", needs=["CONFIG_NIC"]),
+    option("TAPE_CACHE", "n", folder="drivers/scsi", needs=["CONFIG_TAPE"]),
+]
 TREE = Menu(
     title="Linux",
     menus=[
         Menu(title="Scheduler", options=[*TIMERS, option("SCHEDSTATS", help="Counts switches.")]),
         Menu(title="Sound", options=[option("BEEP")]),
         Menu(title="Security", options=[option("RETPOLINE"), option("KEXEC")]),
+        Menu(title="Drivers", options=DRIVERS),
     ],
 )
-SITUATION = Situation("throughput", 0, {"CONFIG_PSI": "y"}, TREE, KeepList(TREE))
 
 
-def settings_of(changes):
-    return {change.setting for change in changes}
+class FixedTree:
+    def __init__(self, tree):
+        self.tree, self.resolve = lambda config: tree, dict
+
+
+def situation_in(tree=TREE, config=(), lessons=(), settings=None, **facts):
+    values = {o.knob: o.value for o in tree.walk()} | dict(config)
+    resolver, in_use = FixedTree(tree), {"CONFIG_NIC": "eth0"}
+    found = proposal.situate(Settings.load(settings or {}), values, resolver, in_use, lessons)
+    return replace(found, **{"runtime": {}} | facts)
+
+
+def settings_of(advice):
+    return {change.setting for change in advice.changes}
+
+
+PSI = {"CONFIG_PSI": "y"}
+FAILED = [Lesson(finding="fails", changes=["cmdline:psi=0"])]
 
 
 @pytest.mark.parametrize(
@@ -43,74 +66,161 @@ def settings_of(changes):
     [
         ({}, {"psi=0", "CONFIG_SCHEDSTATS=n", "CONFIG_HZ_100=y"}),
         ({"objective": "Low latency"}, {"psi=0", "CONFIG_SCHEDSTATS=n", "CONFIG_HZ_1000=y"}),
-        ({"tried": {"psi=0", "CONFIG_HZ_100=y"}}, {"CONFIG_SCHEDSTATS=n"}),
-        ({"stock_parameters": {"psi": "1"}}, {"CONFIG_SCHEDSTATS=n", "CONFIG_HZ_100=y"}),
-        ({"config": {}, "keep": KeepList(TREE, ["HZ*"])}, {"CONFIG_SCHEDSTATS=n"}),
+        ({"passed_over": {"cmdline:psi=0", "CONFIG_HZ_100=y"}}, {"CONFIG_SCHEDSTATS=n"}),
+        ({"decided": {"cmdline:psi"}}, {"CONFIG_SCHEDSTATS=n", "CONFIG_HZ_100=y"}),
+        ({"lessons": FAILED}, {"CONFIG_SCHEDSTATS=n", "CONFIG_HZ_100=y"}),
+        ({"settings": {"build": {"keep": ["HZ*"]}}}, {"psi=0", "CONFIG_SCHEDSTATS=n"}),
+        ({"kinds": ["sysctl"], "runtime": {"sysctl:vm.numa_stat": "1"}}, {"vm.numa_stat=0"}),
+        ({"kinds": ["sysctl"], "runtime": {"sysctl:vm.numa_stat": "0"}}, set()),
     ],
 )
 def test_the_catalog_advises_what_applies(facts, expected):
-    assert settings_of(CatalogAdvisor().advise(replace(SITUATION, **facts))) == expected
+    assert settings_of(CatalogAdvisor().advise(situation_in(config=PSI, **facts))) == expected
 
 
-def test_every_catalog_entry_could_be_tried():
-    for entry in entries():
-        knob, _, new = entry.set.partition("=")
-        if knob.startswith("CONFIG_"):
-            change = Change(knob=knob, old="y" if new == "n" else "n", new=new)
-            assert KeepList(TREE).objection(change) is None, entry.set
-        else:
-            assert cmdline.extend("", [entry.set], 100) == entry.set
+def test_the_catalog_is_large_and_consistent():
+    rules = situation_in().rules
+    assert len({entry.change().knob for entry in entries().values()}) >= 150
+    for entry in entries().values():
+        change = entry.change(old="y" if entry.set.endswith("=n") else "n")
+        assert rules.policy.classify(change) == entry.price, entry.set
+        assert (rules.objection(change) is None) == (entry.price in ("free", "feature")), entry.set
+        assert change.kind != "cmdline" or cmdline.is_plain(change.setting)
+        assert set(entry.workloads.split()) <= {
+            "any",
+            "throughput",
+            "latency",
+            "network",
+            "disk",
+            "memory",
+        }
+        assert not entry.like or entries()[entry.like].price == entry.price
 
 
-def test_the_model_sees_only_what_it_chose_and_may_change(model):
-    def respond(request):
-        if "submenus" in request["messages"][1]["content"]:
-            return completion(json.dumps({"menus": ["Scheduler", "Invented"]}))
-        return take_everything(request)
-
-    model.respond = respond
-    changes = ModelAdvisor(LlmSettings(base_url=model.url, model="m")).advise(SITUATION)
-    assert settings_of(changes) == {"psi=0", "CONFIG_HZ_100=y", "CONFIG_SCHEDSTATS=n"}
-    prompts = "".join(request["messages"][1]["content"] for request in model.requests)
-    assert "SCHEDSTATS (now y). Counts switches." in prompts
-    assert not any(word in prompts for word in ("BEEP", "Security", "RETPOLINE"))
-
-
-class CannedClient:
-    def __init__(self, answer):
-        self.usage, self._answer = Usage(), answer
-
-    def ask(self, system, prompt, schema):
-        self.usage.calls += 1
-        return self._answer
+def test_the_cheapest_way_goes_first():
+    tree = Menu(title="", options=[option("SCHED_AUTOGROUP")])
+    runtime, tried = {"sysctl:kernel.sched_autogroup_enabled": "1"}, []
+    for _ in range(3):
+        here = situation_in(tree, runtime=runtime, passed_over=tried)
+        tried += [c.assignment for c in here.one_round([Change.parse("CONFIG_SCHED_AUTOGROUP=n")])]
+    assert tried == [
+        "sysctl:kernel.sched_autogroup_enabled=0",
+        "cmdline:noautogroup",
+        "CONFIG_SCHED_AUTOGROUP=n",
+    ]
 
 
-def advise_with(answer, situation=SITUATION):
-    advisor = ModelAdvisor(LlmSettings(base_url="", model="m"), CannedClient(answer))
-    return advisor.advise(situation), advisor.usage
+class Oracle:
+    room = 2000
+
+    def __init__(self, **by_step):
+        self.usage, self.questions, self._by_step = Usage(), [], by_step
+
+    def clean(self, text):
+        return text
+
+    def ask(self, question, allowance):
+        allowance.take(question.tokens)
+        self.questions.append(question)
+        return self._by_step.get(question.step, lambda q: everything(q.schema))(question)
+
+    def prompts(self, step=None):
+        return "".join(q.prompt for q in self.questions if step in (None, q.step))
 
 
-def test_a_large_tree_stays_within_the_budget_of_calls():
-    def branch(name, depth):
-        below = [branch(f"{name}{n}", depth - 1) for n in "ab"] if depth else []
-        return Menu(title=name[-1], options=[option(f"{name}{n}") for n in range(13)], menus=below)
-
-    situation = replace(SITUATION, tree=branch("x", 5))
-    assert advise_with({"menus": ["a", "b"]}, situation)[1].calls == 20
+def advisor(oracle, **switches):
+    return ModelAdvisor(LlmSettings(base_url="", model="m", **switches), oracle)
 
 
-words = st.text() | st.sampled_from(
-    ["Scheduler", "psi=0", "psi=0 init=/bin/sh", "CONFIG_KEXEC=n", "CONFIG_HZ_100=y", "a\n\x1b[2J"]
-)
-junk = st.recursive(
-    words | st.none() | st.integers(),
-    lambda inner: st.lists(inner) | st.fixed_dictionaries({"setting": inner, "reason": inner}),
-    max_leaves=8,
-)
+def choosing(*titles):
+    def prune(question):
+        lines = (line.split() for line in question.prompt.splitlines())
+        return {"menus": [99, *(int(w[0][:-1]) for w in lines if w[1:2] and w[1] in titles)]}
+
+    return prune
 
 
-@given(junk, junk)
-def test_no_reply_gives_a_change_that_was_not_offered(menus, picks):
-    changes, _ = advise_with({"menus": menus, "changes": picks})
-    assert settings_of(changes) <= {"psi=0", "CONFIG_HZ_100=y"}
-    assert all(change.reason.isprintable() for change in changes)
+def test_the_model_sees_the_machine_and_only_what_can_matter():
+    oracle = Oracle(prune=choosing("Scheduler", "Drivers"))
+    lessons = [*FAILED, Lesson(finding="better", changes=["cmdline:nohz=off"], detail="1.040")]
+    survey = Survey(hardware=["64 processors"], hot_spots=["copy_page 9%"])
+    here = situation_in(config=PSI, lessons=lessons, survey=survey, objective="quick builds")
+    advice = advisor(oracle).advise(here)
+    assert settings_of(advice) == {"CONFIG_HZ_100=y", "CONFIG_SCHEDSTATS=n", "CONFIG_NIC_NAPI=y"}
+    assert {change.reason for change in advice.changes} == {"It helps."}
+    for told in (
+        "quick builds",
+        "64 processors",
+        "copy_page",
+        "1.040: cmdline:nohz",
+        "Failed: cmdline:psi",
+    ):
+        assert all(told in question.prompt for question in oracle.questions)
+    assert "SCHEDSTATS (now y). Counts switches." in oracle.prompts()
+    assert not any(word in oracle.prompts() for word in ("BEEP", "Security", "RETPOLINE", "TAPE"))
+
+
+@pytest.mark.parametrize(("rounds", "kept"), [(0, 4), (1, 3), (2, 2)])
+def test_only_a_consistent_answer_counts(rounds, kept):
+    def waver(question):
+        answer = everything(question.schema)
+        answer["options"].append(answer["options"][0] | {"effect": "lowers"})
+        return answer
+
+    oracle = Oracle(explain=waver)
+    advice = advisor(oracle, explanations=rounds, pruning=False).advise(situation_in())
+    assert len(advice.changes) == kept
+    assert [question.step for question in oracle.questions] == ["propose", *["explain"] * rounds]
+
+
+def test_every_type_is_set_and_a_new_menu_is_walked(builder):
+    def propose(question):
+        wanted = ["config_fast_queue=Y", "CONFIG_LOG_SHIFT=19", "CONFIG_BUFFER=0x2000"]
+        wanted += ["CONFIG_HZ_100=y", "CONFIG_QUEUE_BATCH=y"]
+        return {"options": [{"setting": setting, "effect": "Raises"} for setting in wanted]}
+
+    here = proposal.situate(Settings(), builder.resolve({"CONFIG_PSI": "n"}), builder, {})
+    found = proposal.propose(advisor(Oracle(propose=propose), catalog=False), here)
+    assert "CONFIG_QUEUE_BATCH" not in here.options
+    values = [
+        found.config[f"CONFIG_{name}"]
+        for name in ("FAST_QUEUE", "LOG_SHIFT", "BUFFER", "QUEUE_BATCH")
+    ]
+    assert (values, found.config["CONFIG_HZ_250"]) == (["y", "19", "0x2000", "y"], "n")
+    assert "CONFIG_QUEUE_BATCH" in found.unclassified
+
+
+def large_tree(name="x", depth=4):
+    below = [large_tree(f"{name}{n}", depth - 1) for n in "abc"] if depth else []
+    options = [option(f"{name.upper()}{n}", help="Words of help. " * 20) for n in range(13)]
+    return Menu(title=name, options=options, menus=below)
+
+
+def only_one(question):
+    return {"options": everything(question.schema)["options"][:1]}
+
+
+@pytest.mark.parametrize("answers", [{}, {"propose": only_one}, {"propose": lambda q: {}}])
+@pytest.mark.parametrize(("first", "calls"), [(True, 20), (False, 4)])
+def test_a_search_stays_within_its_allowance(answers, first, calls):
+    oracle = Oracle(**answers)
+    here = situation_in(large_tree(), PSI, first=first, objective="\u541e" * 5000)
+    advice = advisor(oracle).advise(here)
+    assert calls // 3 < len(oracle.questions) <= calls
+    assert max(question.tokens for question in oracle.questions) <= 2000
+    assert bool(advice.changes) == (list(answers.values()) in ([], [only_one]))
+
+
+def test_the_seed_decides_the_search():
+    here = situation_in(large_tree(depth=2))
+    found = [settings_of(advisor(Oracle()).advise(replace(here, seed=s))) for s in (1, 1, 2)]
+    assert found[0] == found[1] != found[2]
+
+
+@pytest.mark.parametrize("send_logs", [True, False])
+def test_suspects_are_among_the_changes_and_the_end_of_the_log_is_shown(send_logs):
+    oracle = Oracle(correct=lambda q: {"suspects": ["CONFIG_Z=n", 7, "cmdline:b", "config_a=y"]})
+    log = [f"line {number} " + "of the log " * 20 for number in range(200)]
+    failure = Failure([Change.parse("CONFIG_A=y"), Change.parse("cmdline:b=1")], "a hang", log)
+    assert advisor(oracle, send_logs=send_logs).suspects(failure) == ["cmdline:b", "CONFIG_A"]
+    assert ("line 199" in oracle.prompts(), "line 0" in oracle.prompts()) == (send_logs, False)

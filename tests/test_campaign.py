@@ -240,7 +240,7 @@ def test_a_build_that_resets_the_machine_is_no_boot_loop(world):
 
     world.builder.breaks = overheat
     campaign, _ = world.run()
-    assert campaign.note == "the machine was reset 4 times in a row"
+    assert campaign.note == "the machine was reset 8 times in a row"
 
 
 def test_the_node_is_drained_for_each_trial_and_restored_for_builds_and_at_the_end(world):

@@ -5,6 +5,7 @@ from autoosd.doctor import Check, Doctor, tunable_kinds
 from autoosd.errors import AutoosdError
 from autoosd.install import install_units, remove_units
 from autoosd.kconfig import config as configs
+from autoosd.knobs import KINDS
 from autoosd.settings import Settings
 from tests.fakes import World
 
@@ -37,7 +38,7 @@ def test_propose_with_a_model(ctl, source, config, model):
     status, text, _ = ctl("propose", "--source", source, "--config", config)
     calls = len(model.requests)
     assert status == 0
-    assert f"Advisor: model m ({calls} calls, {calls * 10} prompt tokens)" in text
+    assert f"Advisor: model m ({calls} calls, {calls * 10} prompt tokens, " in text
     assert "refused CONFIG_DRIVERS=n: it would set CONFIG_NIC=n" in text
 
 
@@ -46,6 +47,12 @@ def test_propose_with_a_model(ctl, source, config, model):
     [
         ("frobnicate", 2, "invalid choice"),
         ("lab", 2, "required"),
+        ("try", 2, "there is nothing to try"),
+        ("try --cmdline init=/bin/sh", 2, "no plain boot parameter"),
+        ("lessons forget", 2, "which lessons"),
+        ("lessons forget 3", 2, "there is no lesson 3"),
+        ("exchanges 3", 2, "there is no exchange 3"),
+        ("lab run --set campaign.sed=1", 2, "did you mean seed"),
         ("show x", 2, "not a positive whole number"),
         ("show 7", 2, "there is no trial 7"),
         ("promote", 1, "has no champion"),
@@ -149,13 +156,11 @@ def test_doctor_refuses_a_source_of_another_version(source, config, tmp_path):
 
 @pytest.mark.parametrize(
     ("failing", "kinds"),
-    [(None, ["cmdline", "kconfig"]), ("kconfig", ["cmdline"]), ("cmdline", [])],
+    [(None, 3), ("kconfig", 2), ("cmdline", 1), ("sysctl", 0)],
 )
 def test_ability_comes_in_steps(failing, kinds):
-    checks = [
-        Check(name=k, ok=k != failing, detail="", needed_for=k) for k in ("cmdline", "kconfig")
-    ]
-    assert tunable_kinds(checks) == kinds
+    checks = [Check(name=k, ok=k != failing, detail="", needed_for=k) for k in KINDS]
+    assert tunable_kinds(checks) == ["sysctl", "cmdline", "kconfig"][:kinds]
 
 
 def test_the_daemon_runs_only_as_its_service(ctl, tmp_path, capsys):

@@ -11,6 +11,8 @@ from autoosd.kconfig.keep import KeepList
 from autoosd.kconfig.parser import modernise
 from autoosd.kconfig.tree import Menu, Option
 from autoosd.knobs import Change
+from autoosd.search.proposal import situate
+from autoosd.settings import Settings
 
 CLEAN = '# comment\nCONFIG_A=y\n# CONFIG_B is not set\nCONFIG_C="x # \\" y"\nCONFIG_D=0x1f\n'
 PARSED = {"CONFIG_A": "y", "CONFIG_B": "n", "CONFIG_C": '"x # \\" y"', "CONFIG_D": "0x1f"}
@@ -99,7 +101,9 @@ def test_the_tree(builder):
     assert options["HZ_250"].alternatives == []
     assert options["LOG_SHIFT"].alternatives == ["12"]
     assert options["SCHEDSTATS"].help.endswith("keyword: modules")
-    assert not {"TAPE", "LOCALVERSION", "OLD_NAME"} & set(options)
+    assert options["BUFFER"].alternatives == ["0x800", "0x2000"]
+    assert (options["CANARY"].guards, options["PSI"].guards) == (True, False)
+    assert not {"LOCALVERSION", "OLD_NAME"} & set(options)
 
 
 @pytest.mark.parametrize(
@@ -124,18 +128,36 @@ def test_the_keep_list(symbol, old, new, why):
         knob="CONFIG_BUILT_IN_DRIVER", prompt="", value="y", alternatives=[], tristate=True
     )
     keep = KeepList(Menu(title="", options=[driver]), pins=["CONFIG_MINE*"])
-    objection = keep.objection(Change(knob=f"CONFIG_{symbol}", old=old, new=new))
-    assert why in objection if why else objection is None
+    finding = keep.finding(Change(knob=f"CONFIG_{symbol}", old=old, new=new))
+    assert why in finding.message if why else finding is None
 
 
 def test_the_resolved_config_is_judged_and_not_the_request(builder):
     base = builder.resolve({"CONFIG_MODULES": "y"})
     wishes = {"SCHEDSTATS": "n", "PROFILING": "n", "HZ_100": "y", "IMAGINARY": "y"}
     changes = [Change(knob=f"CONFIG_{name}", new=value) for name, value in wishes.items()]
-    outcome = act(base, changes, builder, KeepList(builder.tree(base)))
+    outcome = act(base, changes, builder, situate(Settings(), base, builder, {}).rules)
     assert [c.setting for c in outcome.changes] == ["CONFIG_SCHEDSTATS=n", "CONFIG_HZ_100=y"]
     assert [refusal.why[:31] for refusal in outcome.refused] == [
         "it would set CONFIG_WATCHDOG=n,",
         "olddefconfig undid it",
     ]
     assert (outcome.config["CONFIG_WATCHDOG"], outcome.config["CONFIG_HZ_250"]) == ("y", "n")
+
+
+@pytest.mark.parametrize(
+    ("value", "text", "accepted"),
+    [
+        ("0x10", "0x020", "0x20"),
+        ("0x10", "32", None),
+        ("16", "020", "20"),
+        ("16", "16", None),
+        ("16", "65", None),
+        ("16", "0x20", None),
+        ("16", "2\n", None),
+        ("16", "\u0662", None),
+    ],
+)
+def test_a_number_must_be_in_its_range_and_its_base(value, text, accepted):
+    option = Option(knob="CONFIG_N", prompt="", value=value, alternatives=[], span=(1, 64))
+    assert option.accept(text) == accepted

@@ -14,14 +14,14 @@ from autoosd.lab.progress import Built, Estimate
 
 
 def test_the_estimate_learns_how_long_a_boot_takes():
-    estimate = Estimate(Plan(trials=1))
+    estimate = Estimate(Plan(trials=1, set=["campaign.sysctl = false"]))
     for boot in range(1, 5):
         estimate.jumped(1, boot, now=boot * 200)
     assert estimate.seconds_left(Built(), now=800) == pytest.approx(3.5 * 200)
 
 
 def test_the_estimate_counts_builds_until_their_trial_boots():
-    estimate, board = Estimate(Plan()), BOARDS["debian"]
+    estimate, board = Estimate(Plan(trials=2, set=["campaign.sysctl = false"])), BOARDS["debian"]
     booting = 23.5 * board.boot_seconds
     assert estimate.seconds_left(Built(), now=0) == booting + 2 * board.objects / 2
     assert estimate.seconds_left(Built(1, 50, 20), now=0) == booting + (board.objects - 20) / 2

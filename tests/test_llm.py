@@ -1,12 +1,19 @@
+import json
+import sqlite3
+
 import pytest
 
 from autoosd.errors import AutoosdError
 from autoosd.llm.client import Client
+from autoosd.llm.ledger import Ledger
+from autoosd.llm.privacy import Scrubber
+from autoosd.llm.question import Allowance, AllowanceSpent, Question, Unavailable
 from autoosd.settings import LlmSettings
-from tests.fake_llm import ScriptedModel, completion
+from tests.fake_llm import ScriptedModel, completion, message
 
 GOOD = completion('{"a": 1}')
 KEY = "sk-very-secret"
+SCHEMA = {"type": "array", "maxItems": 2, "items": {"type": "string", "maxLength": 9}}
 
 
 @pytest.fixture
@@ -15,13 +22,33 @@ def pauses():
 
 
 @pytest.fixture
-def client(model, pauses, monkeypatch):
+def now():
+    return [1e9]
+
+
+@pytest.fixture
+def ledger(tmp_path, now):
+    return Ledger(tmp_path, clock=lambda: now[0])
+
+
+@pytest.fixture
+def connect(model, pauses, ledger, monkeypatch):
     monkeypatch.setenv("AUTOOSD_LLM_API_KEY", KEY)
-    return Client(LlmSettings(base_url=model.url + "/", model="m"), sleep=pauses.append)
+
+    def connect(**more):
+        settings = LlmSettings(**{"base_url": f"{model.url}/", "model": "m", "cache": False} | more)
+        return Client(settings, ledger, Scrubber({"gateway7": "host"}), pauses.append)
+
+    return connect
 
 
-def ask(client):
-    return client.ask("system", "prompt", {"type": "object"})
+@pytest.fixture
+def client(connect):
+    return connect()
+
+
+def ask(client, prompt="prompt", calls=20):
+    return client.ask(Question("step", "system", prompt, SCHEMA), Allowance(calls, 40_000))
 
 
 def error(status, message, *headers):
@@ -31,18 +58,18 @@ def error(status, message, *headers):
 def test_the_request(client, model):
     model.script = [GOOD]
     assert ask(client) == {"a": 1}
-    assert model.authorization == f"Bearer {KEY}"
+    assert (model.path, model.headers["Authorization"]) == ("/v1/chat/completions", f"Bearer {KEY}")
     assert set(model.requests[0]) == {"model", "messages", "max_tokens", "response_format"}
     assert (client.usage.calls, client.usage.prompt_tokens) == (1, 10)
 
 
-def test_a_systemd_credential_comes_before_the_environment(model, tmp_path, monkeypatch):
+def test_a_systemd_credential_comes_before_the_environment(connect, model, tmp_path, monkeypatch):
     (tmp_path / "llm-key").write_text("from-systemd\n")
     monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path))
     monkeypatch.setenv("AUTOOSD_LLM_API_KEY", KEY)
     model.script = [GOOD]
-    ask(Client(LlmSettings(base_url=model.url, model="m")))
-    assert model.authorization == "Bearer from-systemd"
+    ask(connect())
+    assert model.headers["Authorization"] == "Bearer from-systemd"
 
 
 @pytest.mark.parametrize(
@@ -100,19 +127,132 @@ def test_it_waits_as_long_as_it_is_told(client, model, pauses):
         (error(401, f"wrong key {KEY[:9]}..."), 1, "the key was refused; set llm.key_file"),
         (error(404, f"no such model\nfor {KEY}"), 1, r"no such model for \[key\]; check llm"),
         (error(429, "insufficient_quota"), 1, "quota"),
+        (error(429, "enforced_spend_limit_reached"), 1, "quota"),
+        (error(400, "the request exceeds the available context size"), 1, "llm.window_tokens"),
+        (error(529, "Overloaded"), 4, "HTTP 529"),
         (error(500, "oops"), 4, "HTTP 500: oops"),
     ],
 )
-def test_refusals(client, model, reply, requests, message):
+def test_refusals(client, model, ledger, reply, requests, message):
     model.respond = lambda request: reply
     with pytest.raises(AutoosdError, match=message) as raised:
         ask(client)
     assert len(model.requests) == requests
-    assert KEY[:9] not in str(raised.value)
+    assert KEY[:9] not in str(raised.value) + str(list(ledger.exchanges()))
+    assert isinstance(raised.value, Unavailable) == (reply[0] >= 429)
+    assert ledger.last_day().calls == 0
 
 
-def test_a_model_that_is_down():
+def test_a_model_that_is_down_costs_nothing(connect, ledger):
     with ScriptedModel() as closed:
-        client = Client(LlmSettings(base_url=closed.url, model="m"), sleep=lambda _: None)
-    with pytest.raises(AutoosdError, match=r"cannot reach the model at .*; start it"):
+        client = connect(base_url=closed.url)
+    with pytest.raises(Unavailable, match=r"cannot reach the model at .*; start it"):
         ask(client)
+    assert not list(ledger.exchanges())
+
+
+@pytest.mark.parametrize("tail", ["", "/openai", "/openai/deployments/my%20gpt"])
+def test_azure(connect, model, tail):
+    model.script = [GOOD]
+    ask(
+        connect(
+            base_url=model.url.removesuffix("/v1") + tail, model="my gpt", api_version="2024-10-21"
+        )
+    )
+    assert model.path == "/openai/deployments/my%20gpt/chat/completions?api-version=2024-10-21"
+    assert (model.headers["api-key"], model.headers["Authorization"]) == (KEY, None)
+
+
+def test_anthropic(connect, model):
+    client = connect(api="anthropic")
+    model.script = [message('{"a": 1}'), error(400, "output_config: not permitted"), message("{}")]
+    assert (ask(client), ask(client), client.usage.prompt_tokens) == ({"a": 1}, {}, 20)
+    assert (model.path, model.headers["x-api-key"]) == ("/v1/messages", KEY)
+    assert model.headers["anthropic-version"] == "2023-06-01"
+    assert model.requests[0] == {
+        "model": "m",
+        "system": "system",
+        "messages": [{"role": "user", "content": "prompt"}],
+        "max_tokens": 8192,
+        "output_config": {
+            "format": {
+                "type": "json_schema",
+                "schema": {"type": "array", "items": {"type": "string"}},
+            }
+        },
+    }
+    assert "output_config" not in model.requests[2]
+
+
+@pytest.mark.parametrize("reason", ["max_tokens", "refusal", "schema_enforcement_failed"])
+def test_only_a_finished_turn_is_an_answer(connect, model, reason):
+    model.script = [message('{"a": 1}', reason)]
+    assert ask(connect(api="anthropic")) == {}
+
+
+def test_the_reply_gets_what_the_prompt_leaves_of_the_window(connect, model):
+    model.script = [message("{}")]
+    ask(connect(api="anthropic", window_tokens=4000), "word " * 1500)
+    assert 2000 < model.requests[0]["max_tokens"] < 2500
+
+
+def test_an_answer_is_paid_for_once_and_a_useless_one_is_not_kept(connect, model):
+    model.script = [completion("no"), GOOD, GOOD]
+    assert [ask(connect(cache=True)) for _ in range(3)] == [{}, {"a": 1}, {"a": 1}]
+    assert len(model.requests) == 2
+    ask(connect(cache=True, model="another"))
+    assert len(model.requests) == 3
+
+
+@pytest.mark.parametrize(
+    "budget",
+    [
+        {"daily_calls": 2},
+        {"daily_tokens": 2100},
+        {"daily_cost": 2.1, "prompt_price": 1000, "reply_price": 1000},
+    ],
+)
+def test_a_budget_outlives_the_process_and_lasts_a_day(connect, model, now, budget):
+    status, body = GOOD
+    model.respond = lambda _: (
+        status,
+        body | {"usage": {"prompt_tokens": 50, "completion_tokens": 400}},
+    )
+    assert ask(connect(**budget)) == ask(connect(**budget)) == {"a": 1}
+    with pytest.raises(Unavailable, match=f"budget is spent: llm.{next(iter(budget))}"):
+        ask(connect(**budget))
+    now[0] += 86401
+    assert (ask(connect(**budget)), len(model.requests)) == ({"a": 1}, 3)
+
+
+@pytest.mark.parametrize("count", [-5, 10**30, "9", None, float("nan")])
+def test_a_wild_count_of_tokens_is_replaced_by_the_estimate(client, model, ledger, count):
+    model.script = [
+        (200, GOOD[1] | {"usage": {"prompt_tokens": count, "completion_tokens": count}})
+    ]
+    assert ask(client) == {"a": 1}
+    assert 32 < ledger.last_day().prompt_tokens < 100
+
+
+def test_refused_requests_count_against_a_search(client, model):
+    model.script = [error(400, "no response_format"), error(400, "no response_format")]
+    with pytest.raises(AllowanceSpent):
+        ask(client, calls=2)
+    assert len(model.requests) == 2
+
+
+def test_the_record_has_what_was_sent_and_is_private(client, model, ledger, tmp_path):
+    model.script = [GOOD]
+    ask(client, f"gateway7 at 10.1.2.3 uses {KEY}")
+    (exchange,) = ledger.exchanges()
+    assert json.loads(exchange.request) == model.requests[0]
+    assert model.requests[0]["messages"][1]["content"] == "[host] at [address] uses [key]"
+    assert (tmp_path / "exchanges.sqlite").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_newer_record_is_refused(ledger, tmp_path):
+    db = sqlite3.connect(tmp_path / "exchanges.sqlite")
+    db.execute("PRAGMA user_version = 2")
+    db.close()
+    with pytest.raises(AutoosdError, match="has format 2"):
+        ledger.last_day()

@@ -7,8 +7,7 @@ import pytest
 from autoosd.build.kernels import Kernels
 from autoosd.errors import AutoosdError
 from autoosd.promotion import record
-from autoosd.trial.records import Campaign
-from tests.fakes import STOCK, World
+from tests.fakes import World
 
 TUNED = "CONFIG_SCHEDSTATS=n"
 
@@ -33,10 +32,7 @@ def end_boot(world, this_boot_too):
 
 
 def next_campaign(world, **more):
-    with world.store() as store:
-        facts = {"objective": "throughput", "advisor": "catalog", "started": 0, "cmdline": "ro"}
-        store.save(Campaign(stock=STOCK, baseline=store.campaign().baseline, **facts, **more))
-        store.resume_at_boot(True)
+    world.next_campaign(**more)
     return world.run()
 
 
@@ -107,7 +103,7 @@ def test_a_new_stock_kernel_drops_it_and_its_changes_can_be_proved_again(world):
     campaign, trials = next_campaign(
         world, purpose="reprove", given=old.changes, stock_identity="updated"
     )
-    assert campaign.note == "the champion's changes have been tried again"
+    assert campaign.note == "the given changes have been tried"
     assert (len(trials), trials[2].changes) == (3, old.changes)
     world.boot_champion()
     assert (world.board.promoted, promotion(world).trial) == (True, 3)

@@ -1,12 +1,14 @@
-"""Turns advice into a config. The kernel's olddefconfig and the keep list have the last word."""
+"""Turns advice into a candidate. The kernel's olddefconfig and the rules have the last word."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from autoosd.kconfig.config import Config, with_changes
-from autoosd.kconfig.keep import KeepList
+from autoosd.agent.rules import Rules
+from autoosd.kconfig.config import Config, difference, with_changes
 from autoosd.kconfig.tree import Resolver
-from autoosd.knobs import Change, Refusal
+from autoosd.knobs import Change, Refusal, of_kind
+
+UNDONE = "olddefconfig undid it"
 
 
 @dataclass
@@ -15,28 +17,59 @@ class Outcome:
     changes: list[Change] = field(default_factory=list)
     refused: list[Refusal] = field(default_factory=list)
 
+    def effects(self, base: Config) -> list[Change]:
+        """What really changes."""
+        cheap = [change for change in self.changes if change.kind != "kconfig"]
+        return [*cheap, *difference(base, self.config)]
 
-def act(base: Config, changes: Sequence[Change], resolver: Resolver, keep: KeepList) -> Outcome:
-    """Apply as many of `changes` to `base` as are safe and take effect."""
+
+def act(
+    base: Config, changes: Sequence[Change], resolver: Resolver | None, rules: Rules
+) -> Outcome:
+    """Apply as many of `changes` to `base` as are allowed and take effect."""
     outcome = Outcome(base)
+
+    def refuse(change: Change, why: str) -> None:
+        outcome.refused.append(Refusal(change=change, why=why))
 
     def admit(group: Sequence[Change]) -> None:
         # One request can mean many real changes, so only the resolved config shows a culprit.
         # Halving finds it with few runs of olddefconfig, which are slow on a board.
-        resolved = resolver.resolve(with_changes(base, [*outcome.changes, *group]))
-        violations = keep.violations(base, resolved)
-        if not violations:
-            outcome.config = resolved
-            outcome.changes += group
+        attempt = Outcome(base, [*outcome.changes, *group])
+        if resolver and (symbols := of_kind(attempt.changes, "kconfig")):
+            attempt.config = resolver.resolve(with_changes(base, symbols))
+        if not (why := rules.violation(attempt.effects(base))):
+            outcome.config, outcome.changes = attempt.config, attempt.changes
         elif len(group) == 1:
-            outcome.refused.append(Refusal(change=group[0], why=violations[0]))
+            refuse(group[0], why)
         else:
             admit(group[: len(group) // 2])
             admit(group[len(group) // 2 :])
 
-    if changes:
-        admit(changes)
-    undone = [c for c in outcome.changes if outcome.config.get(c.knob, "n") != c.new]
-    outcome.refused += [Refusal(change=change, why="olddefconfig undid it") for change in undone]
-    outcome.changes = [change for change in outcome.changes if change not in undone]
+    wanted: dict[str, Change] = {}
+    for change in changes:
+        if change.kind == "kconfig":
+            change = Change.parse(change.assignment, base.get(change.knob, "n"), change.reason)
+        if change.knob in wanted:
+            refuse(change, f"it contradicts or repeats {wanted[change.knob].setting}")
+        elif change.old == change.new:
+            refuse(change, "it is so already")
+        elif why := rules.objection(change):
+            refuse(change, why)
+        else:
+            wanted[change.knob] = change
+    todo = list(wanted.values())
+    while todo:
+        admit(todo)
+        symbols = of_kind(outcome.changes, "kconfig")
+        undone = [
+            change for change in symbols if outcome.config.get(change.knob, "n") != change.new
+        ]
+        if not undone:
+            break
+        # Even an undone request can move its symbol, so the rest are resolved without it.
+        for change in undone:
+            refuse(change, UNDONE)
+        todo = [change for change in outcome.changes if change not in undone]
+        outcome.config, outcome.changes = base, []
     return outcome

@@ -1,17 +1,20 @@
 """What an advisor is shown, and what it gives back."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
+from autoosd.agent.catalog import Entry, entries
+from autoosd.agent.rules import Rules
 from autoosd.kconfig.config import Config
-from autoosd.kconfig.keep import KeepList
-from autoosd.kconfig.tree import Menu, Option
-from autoosd.knobs import Change, Kind
-from autoosd.llm.client import Usage
+from autoosd.kconfig.tree import Menu, Option, Resolver
+from autoosd.knobs import KINDS, Change, Kind, Refusal, of_kind
+from autoosd.llm.question import Usage
+from autoosd.world.survey import Survey
 
-# Builds are scarce, so many Kconfig changes share one. Boot parameters come cheaper.
-MOST_CHANGES: Mapping[Kind, int] = {"cmdline": 3, "kconfig": 16}
+# Builds are scarce, so many Kconfig changes share one. The others come cheaper.
+MOST_CHANGES: Mapping[Kind, int] = {"sysctl": 4, "cmdline": 3, "kconfig": 16}
 
 
 @dataclass(frozen=True)
@@ -20,23 +23,71 @@ class Situation:
     seed: int
     config: Config
     tree: Menu  # empty where no kernel can be built
-    keep: KeepList
-    stock_parameters: Mapping[str, str] = field(default_factory=dict)
-    tried: Collection[str] = ()  # settings, such as CONFIG_HZ_100=y
+    rules: Rules
+    resolver: Resolver | None = None
+    kinds: Collection[Kind] = KINDS
+    first: bool = True  # later rounds build on what the first has found, and ask less
+    decided: Collection[str] = ()  # knobs that the administrator has set
+    runtime: Mapping[str, str] | None = None  # live values; None without a machine to look at
+    in_use: Collection[str] = ()  # the symbols that the machine needs
+    passed_over: Collection[str] = ()  # assignments that were tried, or cannot be
+    survey: Survey = field(default_factory=Survey)
 
-    def moves(self, option: Option) -> list[Change]:
-        """The changes to this option that are allowed and have not been tried."""
-        changes = (Change(knob=option.knob, old=option.value, new=v) for v in option.alternatives)
-        return [c for c in changes if c.setting not in self.tried and not self.keep.objection(c)]
+    @cached_property
+    def options(self) -> dict[str, Option]:
+        return {option.knob: option for option in self.tree.walk()}
 
-    def compatible(self, changes: Sequence[Change]) -> list[Change]:
-        """As many as one round takes: the first change to each knob, and to each choice."""
-        choices = {option.knob: option.choice for option in self.tree.walk()}
+    def is_open(self, change: Change) -> bool:
+        fresh = change.assignment not in self.passed_over and change.knob not in self.decided
+        return change.kind in self.kinds and fresh and not self.rules.objection(change)
+
+    def move(self, entry: Entry) -> Change | None:
+        """The entry as a change, if it would be one here."""
+        change = entry.change()
+        needs = (self.config.get(f"CONFIG_{symbol}", "n") != "n" for symbol in entry.needs.split())
+        if change.kind == "kconfig":
+            option = self.options.get(change.knob)
+            return entry.change(option.value) if option and option.accept(change.new) else None
+        if change.kind == "cmdline" or self.runtime is None:
+            return change if all(needs) and (change.kind == "cmdline" or entry.needs) else None
+        now = self.runtime.get(change.knob)
+        return entry.change(now) if now not in (None, change.new) else None
+
+    def open_move(self, entry: Entry) -> Change | None:
+        change = self.move(entry)
+        return change if change and self.is_open(change) else None
+
+    def cheapest(self, change: Change) -> Change:
+        """A boot parameter or a sysctl that does the same and is still to be tried, else itself."""
+        twins = (
+            self.move(entry) for entry in entries().values() if entry.like == change.assignment
+        )
+        for cheaper in map(self.cheapest, filter(None, twins)):
+            if self.is_open(cheaper):
+                return cheaper
+        return change
+
+    def one_round(self, changes: Iterable[Change]) -> list[Change]:
+        """As many as a round takes, the cheapest way: the first for each knob and each choice."""
         taken: dict[str, Change] = {}
-        for change in changes:
-            if sum(c.kind == change.kind for c in taken.values()) < MOST_CHANGES[change.kind]:
-                taken.setdefault(choices.get(change.knob) or change.knob, change)
+        for change in map(self.cheapest, changes):
+            option = self.options.get(change.knob)
+            if len(of_kind(taken.values(), change.kind)) < MOST_CHANGES[change.kind]:
+                taken.setdefault((option and option.choice) or change.knob, change)
         return list(taken.values())
+
+
+@dataclass(frozen=True)
+class Advice:
+    changes: list[Change]
+    refused: list[Refusal] = field(default_factory=list)  # by the advisor's own checks
+
+
+@dataclass(frozen=True)
+class Failure:
+    changes: Sequence[Change]
+    cause: str
+    log: Sequence[str]
 
 
 class Advisor(Protocol):
@@ -46,16 +97,7 @@ class Advisor(Protocol):
     @property
     def usage(self) -> Usage: ...
 
-    def advise(self, situation: Situation) -> list[Change]: ...
+    def advise(self, situation: Situation) -> Advice: ...
 
-
-@dataclass(frozen=True)
-class Replay:
-    """Advises what an earlier champion had."""
-
-    changes: list[Change]
-    name: str = "last champion"
-    usage: Usage = field(default_factory=Usage)
-
-    def advise(self, situation: Situation) -> list[Change]:
-        return self.changes
+    def suspects(self, failure: Failure) -> list[str]:
+        """Knobs of the failed changes, the likeliest culprit first."""

@@ -1,66 +1,54 @@
-"""The built-in advisor, which needs no model."""
+"""The catalog of knobs, as data."""
 
-import random
+import re
 from functools import cache
-from typing import Literal
+from typing import Literal, get_args
 
-from autoosd.agent.advisor import Situation
 from autoosd.host.data import packaged_toml
-from autoosd.knobs import CMDLINE_PREFIX, Change
-from autoosd.llm.client import Usage
+from autoosd.knobs import Change
 from autoosd.schema import Model
 
-_LATENCY_WORDS = ("latency", "responsive", "real-time", "realtime", "jitter", "interactive")
+Price = Literal["free", "feature", "defence", "data"]
+_WORKLOAD_WORDS = {
+    "latency": r"latency|responsive|real.?time|jitter|interactive",
+    "network": r"network|\bweb|http|nginx|redis|tcp|udp|packet|proxy|router|socket",
+    "disk": r"disk|storage|\bi/?o\b|database|sql|file ?(server|system)|nvme|ssd",
+    "memory": r"memory|\bram\b|swap|heap|jvm",
+}
 
 
 class Entry(Model):
+    price: Price
     set: str
-    why: str
+    workloads: str
     rank: int
-    needs: list[str] = []
-    goal: Literal["throughput", "latency"] | None = None
+    needs: str = ""
+    like: str = ""
+    also: str = ""
+    why: str
+
+    def change(self, old: str | None = None) -> Change:
+        return Change.parse(self.set, old, self.why)
+
+    def serves(self, objective: str) -> bool:
+        return bool(_workloads(objective).intersection(self.workloads.split()))
 
 
 @cache
-def entries() -> list[Entry]:
-    return [Entry.load(entry) for entry in packaged_toml("agent/catalog.toml")["entry"]]
+def _workloads(objective: str) -> frozenset[str]:
+    named = {name for name, words in _WORKLOAD_WORDS.items() if re.search(words, objective, re.I)}
+    return frozenset({"any", *named, *([] if "latency" in named else ["throughput"])})
 
 
-def boot_parameters(situation: Situation) -> list[Change]:
-    """The only boot parameters that any advisor may propose here."""
-    changes = []
-    for entry in entries():
-        name, _, value = entry.set.partition("=")
-        if (
-            not name.startswith("CONFIG_")
-            and entry.set not in situation.tried
-            and name not in situation.stock_parameters  # the administrator has decided
-            and all(situation.config.get(f"CONFIG_{symbol}") == "y" for symbol in entry.needs)
-        ):
-            changes.append(Change(knob=CMDLINE_PREFIX + name, new=value, reason=entry.why))
-    return changes
+@cache
+def entries() -> dict[str, Entry]:
+    """By assignment."""
+    tables = packaged_toml("agent/catalog.toml")
+    found = (Entry.load({"price": p, **table}) for p in get_args(Price) for table in tables[p])
+    return {entry.set: entry for entry in found}
 
 
-class CatalogAdvisor:
-    name = "catalog"
-
-    @property
-    def usage(self) -> Usage:
-        return Usage()
-
-    def advise(self, situation: Situation) -> list[Change]:
-        latency = any(word in situation.objective.lower() for word in _LATENCY_WORDS)
-        goals = (None, "latency" if latency else "throughput")
-        wanted = [entry for entry in entries() if entry.goal in goals]
-        random.Random(situation.seed).shuffle(wanted)
-        wanted.sort(key=lambda entry: entry.rank)
-        names = {entry.set.partition("=")[0] for entry in wanted}
-        options = (option for option in situation.tree.walk() if option.knob in names)
-        moves = [change for option in options for change in situation.moves(option)]
-        possible = {change.setting: change for change in [*boot_parameters(situation), *moves]}
-        changes = []
-        for entry in wanted:
-            if change := possible.get(entry.set):
-                change.reason = entry.why
-                changes.append(change)
-        return situation.compatible(changes)
+@cache
+def runtime_knobs() -> frozenset[str]:
+    changes = (entry.change() for entry in entries().values() if entry.price != "data")
+    return frozenset(change.knob for change in changes if change.kind == "sysctl")

@@ -1,145 +1,133 @@
-"""The model as advisor: observe a menu, prune its submenus, and propose among what is left.
+"""One search by a model, as a state machine over the Kconfig tree.
 
-The model only ever picks from settings that are listed for it. Its words are used to look one
-up, and are kept as the reason; they reach no config and no command line.
+observe ─► prune ─► observe ─► propose ─► explain ─► act ─► observe ...
 """
 
 import random
-from collections import deque
-from dataclasses import dataclass
-from string import Template
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Optional
 
-from autoosd.agent.advisor import MOST_CHANGES, Situation
-from autoosd.agent.catalog import boot_parameters
-from autoosd.errors import one_line
-from autoosd.host.data import PACKAGE_DIR
-from autoosd.kconfig.tree import Menu
-from autoosd.knobs import Change, of_kind
-from autoosd.llm.client import Client, Usage
+from autoosd.agent.advisor import MOST_CHANGES, Advice, Situation
+from autoosd.agent.asking import PICKS_PER_PAGE, Asker, Pick
+from autoosd.agent.cursor import Cursor, Place
+from autoosd.agent.offers import Observer, Offer
+from autoosd.knobs import Change, Refusal, of_kind
+from autoosd.llm.question import AllowanceSpent
 from autoosd.settings import LlmSettings
 
-# With these, a request and its reply fit a window of 4,000 tokens.
-_OPTIONS_PER_CALL = 12
-_MENUS_PER_CALL = 60
-_HELP_LENGTH = 200
-_PICKS_PER_CALL = 4
+_State = Optional[Callable[[], "_State"]]  # noqa: UP045 - `|` does not take a forward reference
+_SMALL_MENU = 12  # options; showing so few costs less than asking about them
+_MOST_PRUNINGS = 3
+_PICKS_PER_EXPLANATION = 2 * PICKS_PER_PAGE
+_NO_REASON = "The model expects it to serve the goal."
 
 
-@dataclass(frozen=True)
-class _Offer:
-    """One option as the model sees it."""
+class Walk:
+    def __init__(self, situation: Situation, asker: Asker, settings: LlmSettings) -> None:
+        self._situation, self._asker = situation, asker
+        self._chance = random.Random(situation.seed)
+        self._cursor, self._observer = Cursor(situation), Observer(situation, settings.catalog)
+        calls = asker.allowance.calls
+        self._prunings = min(calls // 4, _MOST_PRUNINGS) if settings.pruning else 0
+        self._explanations = min(settings.explanations, calls - 3)
+        self._cheap = self._observer.cheap_offers()
+        self._cheap_pages = 1 + (calls > 8) if "kconfig" in situation.kinds else calls
+        self._kept: dict[Place, bool] = {}
+        self._undecided: list[tuple[Place, int]] = []  # each with its number of offers
+        self._queue: list[Offer] = []
+        self._shown: set[str] = set()
+        self._cheap_changes: list[Change] = []
+        self._refused: list[Refusal] = []
+        self._picks: list[Pick] = []
 
-    text: str
-    moves: list[Change]
+    def run(self) -> Advice:
+        self._asker.brief(self._situation)
+        state: _State = self._observe
+        with suppress(AllowanceSpent):
+            while state:
+                state = state()
+        changes = [*self._cheap_changes, *self._cursor.changes]
+        return Advice(self._situation.one_round(changes), self._refused)
 
+    def _observe(self) -> _State:
+        self._undecided = []
+        offers = [offer for offer in self._offers_here() if offer.key not in self._shown]
+        if self._undecided:
+            return self._prune
+        self._chance.shuffle(offers)
 
-_Page = tuple[str, list[_Offer]]
+        def order(offer: Offer) -> tuple[bool, int, bool]:
+            # First what the model's own changes have revealed, and last what could only be added.
+            known = all(move.knob in self._situation.options for move in offer.moves)
+            return known, offer.rank, all(move.old == "n" for move in offer.moves)
 
+        self._queue = sorted(offers, key=order)
+        return self._propose
 
-class ModelAdvisor:
-    def __init__(self, settings: LlmSettings, client: Client | None = None) -> None:
-        self.name = f"model {one_line(settings.model, 80)}"
-        self._client = client or Client(settings)
-        self._max_calls = settings.max_calls
+    def _offers_here(self) -> Iterator[Offer]:
+        cursor = self._cursor
+        yield from self._observer.offers(cursor.menu.options)
+        for number in range(len(cursor.menu.menus)):
+            cursor.descend(number)
+            place = cursor.where()
+            if place not in self._kept and self._prunings:
+                size = len(self._observer.offers(cursor.menu.walk()))
+                if size > (_SMALL_MENU if len(place) > 1 else 0):
+                    self._undecided.append((place, size))
+                    self._kept[place] = False
+            if self._kept.setdefault(place, True):
+                yield from self._offers_here()
+            cursor.up()
 
-    @property
-    def usage(self) -> Usage:
-        return self._client.usage
+    def _prune(self) -> _State:
+        """One level of the tree at a time, so that the few calls cut the largest branches."""
+        menus = self._undecided
+        self._chance.shuffle(menus)
+        chosen = [0]
+        if len(menus) > 1:
+            self._prunings -= 1
+            titles = [f"{' > '.join(place)} ({size} options)" for place, size in menus]
+            # With no answer, the seed chooses.
+            chosen = self._asker.prune(titles) or [0, 1]
+        for index in chosen:
+            self._kept[menus[index][0]] = True
+        return self._observe
 
-    def advise(self, situation: Situation) -> list[Change]:
-        rng = random.Random(situation.seed)
-        last_call = self.usage.calls + self._max_calls
-        offers = [_Offer(c.reason, [c]) for c in boot_parameters(situation)]
-        changes = self._propose(situation, ("Boot parameters", offers)) if offers else []
-        pages = self._walk(situation, rng, prunings=self._max_calls // 3)
-        rng.shuffle(pages)
-        for page in pages:
-            enough = len(of_kind(changes, "kconfig")) >= MOST_CHANGES["kconfig"]
-            if enough or self.usage.calls >= last_call:
-                break
-            changes += self._propose(situation, page)
-        return situation.compatible(changes)
+    def _propose(self) -> _State:
+        room = MOST_CHANGES["kconfig"] - len(self._cursor.changes)
+        symbols = len(of_kind((pick.change for pick in self._picks), "kconfig"))
+        cheap = bool(self._cheap and self._cheap_pages)
+        offers = self._cheap if cheap else self._queue if symbols < room else []
+        last_calls = self._asker.allowance.calls <= self._explanations
+        if not offers or last_calls or len(self._picks) >= _PICKS_PER_EXPLANATION:
+            return self._explain if self._picks else None
+        self._cheap_pages -= cheap
+        picks, shown = self._asker.propose(offers)
+        self._shown.update(offer.key for offer in offers[:shown])
+        del offers[:shown]
+        self._picks += picks
+        return self._propose if self._explanations else self._act
 
-    def _walk(self, situation: Situation, rng: random.Random, prunings: int) -> list[_Page]:
-        """Breadth first, so that the few calls for pruning cut the largest branches."""
-        pages: list[_Page] = []
-        queue = deque([situation.tree])
-        while queue:
-            menu = queue.popleft()
-            offers = _observe(situation, menu)
-            large = []
-            for submenu in menu.menus:
-                below = _observe(situation, submenu, whole=True)
-                if len(below) > _OPTIONS_PER_CALL or (below and menu is situation.tree):
-                    large.append(submenu)
-                else:
-                    offers += below
-            if len(large) > 1 and prunings:
-                prunings -= 1
-                rng.shuffle(large)
-                large = self._prune(situation, menu.title, large[:_MENUS_PER_CALL])
-            queue.extend(large)
-            for start in range(0, len(offers), _OPTIONS_PER_CALL):
-                pages.append((menu.title, offers[start : start + _OPTIONS_PER_CALL]))
-        return pages
+    def _explain(self) -> _State:
+        for _ in range(self._explanations):
+            self._chance.shuffle(self._picks)
+            self._picks = list(self._asker.judge(self._picks))
+        return self._act
 
-    def _prune(self, situation: Situation, title: str, menus: list[Menu]) -> list[Menu]:
-        by_title = {menu.title: menu for menu in menus}
-        listing = "\n".join(f"- {name}" for name in by_title)
-        item = {"type": "string", "enum": list(by_title)}
-        picks = self._ask("prune", "menus", item, situation, title=title, menus=listing)
-        names = dict.fromkeys(pick for pick in picks if isinstance(pick, str))
-        return [by_title[name] for name in names if name in by_title]
-
-    def _propose(self, situation: Situation, page: _Page) -> list[Change]:
-        title, offers = page
-        moves = {change.setting: change for offer in offers for change in offer.moves}
-        listing = "\n".join(
-            f"- {' or '.join(change.setting for change in offer.moves)}: {offer.text}"
-            for offer in offers
+    def _act(self) -> _State:
+        # A number of the model's own choosing has not been checked yet.
+        picks = [pick for pick in self._picks if self._situation.is_open(pick.change)]
+        self._picks = []
+        symbols: list[Change] = []
+        for pick in picks:
+            pick.change.reason = pick.explanation or pick.change.reason or _NO_REASON
+            change = self._situation.cheapest(pick.change)
+            (symbols if change.kind == "kconfig" else self._cheap_changes).append(change)
+        if not symbols:
+            return self._propose
+        self._refused += self._cursor.set(
+            symbols[: MOST_CHANGES["kconfig"] - len(self._cursor.changes)]
         )
-        item = _object(
-            reason={"type": "string", "maxLength": 200},
-            setting={"type": "string", "enum": list(moves)},
-        )
-        changes = []
-        for pick in self._ask("propose", "changes", item, situation, title=title, options=listing):
-            if isinstance(pick, dict) and (change := moves.pop(str(pick.get("setting")), None)):
-                change.reason = one_line(str(pick.get("reason", "")), 300)
-                changes.append(change)
-        return changes
-
-    def _ask(
-        self, step: str, key: str, item: dict[str, Any], situation: Situation, **blanks: str
-    ) -> list[Any]:
-        prompt = Template(_prompt(step)).substitute(
-            blanks, objective=situation.objective, most=_PICKS_PER_CALL
-        )
-        schema = _object(**{key: {"type": "array", "items": item, "maxItems": _PICKS_PER_CALL}})
-        picks = self._client.ask(_prompt("system"), prompt, schema).get(key)
-        return picks[:_PICKS_PER_CALL] if isinstance(picks, list) else []
-
-
-def _observe(situation: Situation, menu: Menu, whole: bool = False) -> list[_Offer]:
-    offers = []
-    for option in menu.walk() if whole else menu.options:
-        # Whether a driver is built in or a module does not change its speed.
-        if not option.tristate and (moves := situation.moves(option)):
-            prompt = f"{option.choice}: {option.prompt}" if option.choice else option.prompt
-            text = f"{prompt} (now {option.value}). {option.help[:_HELP_LENGTH]}"
-            offers.append(_Offer(text, moves))
-    return offers
-
-
-def _prompt(name: str) -> str:
-    return (PACKAGE_DIR / "agent/prompts" / f"{name}.txt").read_text(encoding="utf-8")
-
-
-def _object(**properties: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
+        self._asker.brief(self._situation, self._cursor.last_changes())
+        return self._observe

@@ -5,6 +5,8 @@ import statistics
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -57,6 +59,13 @@ def summarise(output: str) -> Sample | None:
     return Sample(score=score, control=control, metrics=metrics)
 
 
+@contextmanager
+def command(program: Path) -> Iterator[process.Argv]:
+    # In memory, so that the disk neither decides the score nor wears out.
+    with tempfile.TemporaryDirectory(prefix="autoosd-", dir="/dev/shm") as scratch:
+        yield [program, str(_ROUNDS), str(_MILLISECONDS), scratch]
+
+
 def measure(program: Path, settings: BenchSettings) -> Sample:
     """Wait for a quiet machine, then run the suite."""
     deadline = time.monotonic() + settings.quiet_seconds
@@ -64,9 +73,7 @@ def measure(program: Path, settings: BenchSettings) -> Sample:
         busy = psutil.cpu_percent(interval=2)
         cause = f"the machine's processors are {busy:.0f}% busy"
         if busy <= settings.quiet_percent:
-            # In memory, so that the disk neither decides the score nor wears out.
-            with tempfile.TemporaryDirectory(prefix="autoosd-", dir="/dev/shm") as scratch:
-                argv: process.Argv = [program, str(_ROUNDS), str(_MILLISECONDS), scratch]
+            with command(program) as argv:
                 if sample := summarise(process.run(argv, timeout=RUN_SECONDS)):
                     return sample
             cause = "the control loop's speed is not steady"

@@ -22,6 +22,7 @@ from autoosd.settings import BuildSettings
 
 BUILD_SPACE_MIB = 2048
 _CACHED_BUILDS = 32
+_TREE_EDITION = 2  # raised with each change to the parser, so that no cached tree outlives it
 
 
 class NativeBuilder:
@@ -94,7 +95,7 @@ class NativeBuilder:
         def parse(folder: Path) -> str:
             return self._kbuild.parse_tree(folder / ".config").dump_json()
 
-        return Menu.load_json(self._answer(config, "tree", parse))
+        return Menu.load_json(self._answer(config, f"tree {_TREE_EDITION}", parse))
 
     def symbols(self, config: Config, names: Collection[str]) -> dict[str, list[str]]:
         menu = self.tree(config)

@@ -9,23 +9,31 @@ from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from autoosd.agent import lessons
+from autoosd.agent.advisor import Situation
+from autoosd.agent.catalog import runtime_knobs
 from autoosd.build import wire
 from autoosd.build.builder import Builder
 from autoosd.build.native import NativeBuilder
 from autoosd.build.server import BuildServer
-from autoosd.cli.machine import settings_for_user
+from autoosd.cli.exchanges import rehearse
+from autoosd.cli.machine import own_folder, settings_for_user
 from autoosd.cli.output import Reply, table
 from autoosd.errors import AutoosdError, InputError, one_line
-from autoosd.host import cmdline, files, kernel
+from autoosd.host import cmdline, files, kernel, runtime
 from autoosd.host.arch import arch_named, this_arch
 from autoosd.kconfig import config as configs
 from autoosd.kconfig import live
 from autoosd.kconfig import review as reviews
 from autoosd.kconfig.config import Config
+from autoosd.knobs import KINDS
 from autoosd.search import proposal as search
 from autoosd.settings import Settings
+from autoosd.world import survey
+from autoosd.world.survey import Survey
 
 
 def _builder(arguments: Namespace, settings: Settings, given: Mapping[Path, Config]) -> Builder:
@@ -68,44 +76,54 @@ def review(arguments: Namespace) -> Reply:
     return Reply(data, "\n\n".join(sections), all(f.severity != "block" for f in result.findings))
 
 
-def propose(arguments: Namespace) -> Reply:
-    settings = settings_for_user(arguments)
+def _situation(arguments: Namespace, settings: Settings) -> Situation:
     config = configs.read(arguments.config)
     builder = _builder(arguments, settings, {arguments.config: config})
-    advisor = search.choose_advisor(settings.llm)
     if arguments.this_machine:
         base = builder.cut(config, {*kernel.loaded_modules(), *settings.build.modules})
-        parameters = cmdline.parameters(kernel.command_line())
         in_use = live.needed_symbols(live.drivers_in_use(), builder, base)
+        known = lessons.load(arguments.state_dir).lessons
+        parameters = {f"cmdline:{name}" for name in cmdline.parameters(kernel.command_line())}
+        situation = replace(
+            search.situate(settings, base, builder, in_use, known),
+            decided=parameters | runtime.administered(),
+            runtime=runtime.read(runtime_knobs()),
+            survey=survey.take(["sleep", "3"]) if settings.llm else Survey(),
+        )
     else:
-        base, parameters, in_use = builder.resolve(config), {}, {}
-    proposal = search.propose(
-        advisor,
-        base,
-        builder,
-        objective=arguments.objective or settings.campaign.objective,
-        seed=settings.campaign.seed if arguments.seed is None else arguments.seed,
-        pins=settings.build.keep,
-        in_use=in_use,
-        stock_parameters=parameters,
-    )
+        situation = search.situate(settings, builder.resolve(config), builder, {})
+    seed = situation.seed if arguments.seed is None else arguments.seed
+    return replace(situation, objective=arguments.objective or situation.objective, seed=seed)
+
+
+def propose(arguments: Namespace) -> Reply:
+    settings = settings_for_user(arguments)
+    if arguments.dry_run:
+        return rehearse(settings, lambda model: model.advise(_situation(arguments, settings)))
+    situation = _situation(arguments, settings)
+    advisor = search.choose_advisor(settings.llm, own_folder(arguments.state_dir))
+    proposal = search.propose(advisor, situation)
     if arguments.out:
         files.write_text(arguments.out, configs.render(proposal.config))
-    changes = [*proposal.parameters, *proposal.symbols]
-    resolved, usage = configs.difference(base, proposal.config), advisor.usage
+    changes = sorted(proposal.changes, key=lambda change: KINDS.index(change.kind))
+    resolved, usage = configs.difference(situation.config, proposal.config), advisor.usage
     rows = [[c.knob, c.old or "-", c.new or "(set)", c.reason] for c in changes]
+    spent = ", ".join(f"{n:g} {name.replace('_', ' ')}" for name, n in usage.dump().items() if n)
+    doubts = {"Lowers defences": proposal.defences, "Unclassified": proposal.unclassified}
     lines = [
         table([["KNOB", "OLD", "NEW", "REASON"], *rows]) if rows else "Nothing to propose.",
         *(f"refused {refusal.change.setting}: {refusal.why}" for refusal in proposal.refused),
         f"\n{len(resolved)} symbols differ after olddefconfig. Nothing has been measured.",
-        f"Advisor: {advisor.name}"
-        + (f" ({usage.calls} calls, {usage.prompt_tokens} prompt tokens)" if usage.calls else ""),
+        *(f"{name}: {' '.join(knobs)}" for name, knobs in doubts.items() if knobs),
+        f"Advisor: {advisor.name}" + (f" ({spent})" if spent else ""),
     ]
     data = {
         "advisor": advisor.name,
         "changes": [change.dump() for change in changes],
         "resolved": [change.dump() for change in resolved],
         "refused": [refusal.dump() for refusal in proposal.refused],
+        "defences": proposal.defences,
+        "unclassified": proposal.unclassified,
         "usage": usage.dump(),
     }
     return Reply(data, "\n".join(lines))

@@ -12,20 +12,23 @@ from autoosd.cli.promoting import withdraw
 from autoosd.doctor import Doctor, tunable_kinds
 from autoosd.host.files import nearest_existing
 from autoosd.install import install_units, remove_units
+from autoosd.knobs import KIND_NAMES
 from autoosd.settings import Settings, load_settings
-from autoosd.trial import board, manners
+from autoosd.trial import board, interrupt
 from autoosd.trial.store import Store
-
-_KIND_NAMES = {"cmdline": "boot parameters", "kconfig": "Kconfig symbols"}
 
 
 def settings_for_user(arguments: Namespace) -> Settings:
     """The settings, with a cache in the user's home if the machine's is not theirs to write."""
     settings = load_settings(arguments.settings)
-    if not os.access(nearest_existing(settings.build.cache_dir), os.W_OK):
-        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        settings.build.cache_dir = Path(home, "autoosd")
+    settings.build.cache_dir = own_folder(settings.build.cache_dir)
     return settings
+
+
+def own_folder(wanted: Path) -> Path:
+    if os.access(nearest_existing(wanted), os.W_OK):
+        return wanted
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "autoosd")
 
 
 def doctor(arguments: Namespace) -> Reply:
@@ -37,7 +40,7 @@ def doctor(arguments: Namespace) -> Reply:
         rows.append(["ok" if check.ok else "NO", check.name, check.detail])
         if not check.ok:
             rows.append(["", "", f"remedy: {check.remedy}"])
-    tunable = " and ".join(_KIND_NAMES[kind] for kind in kinds) or "nothing"
+    tunable = ", ".join(KIND_NAMES[kind] for kind in kinds) or "nothing"
     return Reply(
         {"ready": bool(kinds), "kinds": kinds, "checks": [check.dump() for check in checks]},
         f"{table(rows)}\n\nThis machine can tune {tunable}.",
@@ -54,9 +57,8 @@ def uninstall(arguments: Namespace) -> Reply:
     withdraw(arguments)
     running = board.running()
     with closing(Store(arguments.state_dir)) as store:
-        if store.drained:  # no unit will be left to do it after the reboot
-            manners.run_hooks("restore", load_settings(arguments.settings).manners)
-            store.mark_drained(False)
+        # No unit will be left to do it after the reboot.
+        interrupt.restore(store, board.ThisMachine(load_settings(arguments.settings)))
     units = [str(path) for path in remove_units(Path("/"))]
     lines = [f"Removed {unit}" for unit in units]
     if running.promoted:

@@ -57,10 +57,35 @@ def _add_campaign_commands(group: Any) -> None:
     _command(group, "pause", "steering.pause", "pause the campaign, and return to stock")
     _command(group, "resume", "steering.resume", "go on with a paused campaign")
     _command(group, "stop", "steering.stop", "end the campaign, and return to stock")
-    _command(group, "promote", "promoting.promote", "have each later boot enter the champion")
+    own = _command(group, "try", "trying.try_changes", "take your own changes through one trial")
+    own.add_argument("--cmdline", default="", metavar="ARGS", help="boot parameters")
+    symbols = own.add_mutually_exclusive_group()
+    symbols.add_argument("--fragment", type=Path, metavar="FILE", help="Kconfig lines")
+    symbols.add_argument("--config", type=Path, metavar="FILE", help="a whole config")
+    promote = _command(
+        group, "promote", "promoting.promote", "have each later boot enter the champion"
+    )
+    promote.add_argument("--approve", action="store_true", help="accept its unclassified changes")
     _command(group, "reprove", "promoting.reprove", "try the promoted changes on today's kernel")
     rollback = _command(group, "rollback", "promoting.rollback", "return to stock for good")
     rollback.add_argument("--no-reboot", action="store_true", help="leave a champion running")
+
+
+def _add_agent_commands(group: Any) -> None:
+    lessons = _command(group, "lessons", "lessons.list_all", "what earlier trials have taught")
+    verbs = lessons.add_subparsers(metavar="COMMAND")
+    _command(verbs, "list", "lessons.list_all", "list them; this is the default")
+    export = _command(verbs, "export", "lessons.export", "write them for another machine")
+    export.add_argument("file", type=Path, nargs="?", metavar="FILE", help="default: print them")
+    adopt = _command(verbs, "import", "lessons.adopt", "add those of another machine")
+    adopt.add_argument("file", type=Path, metavar="FILE")
+    forget = _command(verbs, "forget", "lessons.forget", "delete some, or all")
+    forget.add_argument("numbers", type=_positive, nargs="*", metavar="N")
+    forget.add_argument("--all", action="store_true")
+    exchanges = _command(group, "exchanges", "exchanges.read", "what was sent to the model")
+    exchanges.add_argument("number", type=_positive, nargs="?", metavar="N", help="show this one")
+    preview = _command(group, "preview", "exchanges.preview", "what would be sent; sends nothing")
+    preview.add_argument("trial", type=_positive, nargs="?", metavar="N", help="about this failure")
 
 
 def _add_standalone_commands(group: Any) -> None:
@@ -83,6 +108,7 @@ def _add_standalone_commands(group: Any) -> None:
     propose.add_argument("--objective", metavar="TEXT", help="default: campaign.objective")
     propose.add_argument("--seed", type=int, metavar="N", help="default: campaign.seed")
     propose.add_argument("--out", type=Path, metavar="FILE", help="write the resolved config")
+    propose.add_argument("--dry-run", action="store_true", help="print the requests; send nothing")
 
     builder = _family(group, "builder", "build kernels for other machines")
     serve = _command(builder, "serve", "kernels.serve", "serve builds over HTTP")
@@ -112,11 +138,12 @@ def _add_lab_commands(group: Any) -> None:
     for parser in (run, shell):
         parser.add_argument("--board", choices=["debian", "lean"], default="debian")
     run.add_argument("--fresh", action="store_true", help="discard an unfinished run")
-    run.add_argument("--trials", type=_positive, metavar="N", help="default: 2")
+    run.add_argument("--trials", type=_positive, metavar="N", help="default: 3")
     run.add_argument("--boots", type=_positive, metavar="N", help="of each kernel; default: 3")
     run.add_argument("--seed", type=int, metavar="N")
     run.add_argument("--watchdog", choices=["i6300esb", "tco"], help="default: i6300esb")
     run.add_argument("--hang", type=_positive, metavar="N", help="make trial N's candidate hang")
+    run.add_argument("--set", action="append", metavar="NAME=VALUE", help="a setting, in TOML")
     run.add_argument("--llm-url", metavar="URL", help="an OpenAI-style server on loopback")
     run.add_argument("--llm-model", metavar="NAME")
     clean.add_argument("--all", action="store_true", help="the Debian root and the builds as well")
@@ -128,6 +155,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_shared_options(parser)
     group = parser.add_subparsers(required=True, metavar="COMMAND")
     _add_campaign_commands(group)
+    _add_agent_commands(group)
     _add_standalone_commands(group)
     _add_lab_commands(group)
     return parser

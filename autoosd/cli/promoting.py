@@ -7,11 +7,14 @@ from autoosd.build.kernels import Kernels
 from autoosd.cli import steering
 from autoosd.cli.output import Reply
 from autoosd.errors import AutoosdError
+from autoosd.host import runtime
 from autoosd.kexec import home, image
+from autoosd.planner import Planner
 from autoosd.promotion import record
 from autoosd.search.champion import champion
 from autoosd.settings import load_settings
 from autoosd.trial import board, examine
+from autoosd.trial.records import Request
 from autoosd.trial.store import Store, writer_lock
 
 
@@ -19,9 +22,12 @@ def promote(arguments: Namespace) -> Reply:
     settings, running = load_settings(arguments.settings), board.running()
     with closing(Store(arguments.state_dir)) as store:
         campaign = next((c for c in store.campaigns() if c.purpose != "drill"), None)
-        best = champion(store.trials(campaign)) if campaign else None
+        trials = store.trials(campaign) if campaign else []
+        best = Planner.here(store, settings).champion(trials) or champion(trials)
     if not campaign or not best:
         raise AutoosdError("the last campaign has no champion", "see `autoosctl trials`")
+    if objection := record.objection(best, settings.security, arguments.approve):
+        raise objection
     if not campaign.ended or running.temporary:
         raise AutoosdError("the campaign is under way", "wait for its end, or `autoosctl stop` it")
     if running.at_home and campaign.stock_identity != image.stock_identity(settings.stock):
@@ -43,6 +49,8 @@ def withdraw(arguments: Namespace) -> None:
         steering.stop(arguments)
     with record.lock(arguments.state_dir):
         record.stored(arguments.state_dir).delete()
+    if steering.is_served(arguments.state_dir):
+        runtime.undo()
     Kernels(load_settings(arguments.settings).build.cache_dir).remove_all()
 
 
@@ -62,7 +70,7 @@ def reprove(arguments: Namespace) -> Reply:
     promotion = record.stored(arguments.state_dir).load()
     if not promotion:
         raise AutoosdError("no champion has been promoted", "`systemctl start autoosd` finds one")
-    steering.request(arguments.state_dir, "reprove")
+    steering.request(arguments.state_dir, Request(purpose="reprove", given=promotion.changes))
     text = (
         f"Trying the changes of trial {promotion.trial} again. Follow it with `autoosctl status`."
     )

@@ -20,14 +20,21 @@ from autoosd.trial.store import Store
 from autoosd.watchdog.drill import Drill
 
 _SHOWN = 40  # lines of a log; --json has all that were kept
+_REFUSALS_SHOWN = 5
 _NO_CAMPAIGN = "No campaign has run. `systemctl start autoosd` starts one."
 
 
 def _summary(changes: Sequence[Change]) -> str:
-    words = [change.setting for change in of_kind(changes, "cmdline")]
+    words = [change.setting for change in changes if change.kind != "kconfig"]
     if symbols := len(of_kind(changes, "kconfig")):
         words.append(f"{'+ ' if words else ''}{symbols} Kconfig change{'s' * (symbols > 1)}")
     return " ".join(words)
+
+
+def _origin(trial: Trial) -> str:
+    if trial.corrects:
+        return f"{'probe' if trial.purpose == 'probe' else 'rest'} of trial {trial.corrects}"
+    return trial.advisor
 
 
 def _trial_data(trial: Trial) -> dict[str, Any]:
@@ -36,10 +43,14 @@ def _trial_data(trial: Trial) -> dict[str, Any]:
         "id": trial.id,
         "campaign": trial.campaign,
         "advisor": trial.advisor,
+        "purpose": trial.purpose,
+        "corrects": trial.corrects,
         "phase": trial.phase,
         "outcome": trial.outcome,
         "cause": trial.cause,
         "changes": [change.dump() for change in trial.changes],
+        "defences": trial.defences,
+        "unclassified": trial.unclassified,
         **(own.dump() if own else dict.fromkeys(["verdict", "ratio", "low", "high", "note"])),
         "against_stock": stock.dump() if stock else None,
         "seconds": trial.seconds,
@@ -49,14 +60,14 @@ def _trial_data(trial: Trial) -> dict[str, Any]:
 def trials(arguments: Namespace) -> Reply:
     with closing(Store(arguments.state_dir)) as store:
         stored = store.trials()
-    header = ["TRIAL", "OUTCOME", "AGAINST BASELINE", "AGAINST STOCK", "ADVISOR", "CHANGES"]
+    header = ["TRIAL", "OUTCOME", "AGAINST BASELINE", "AGAINST STOCK", "FROM", "CHANGES"]
     rows = [
         [
             trial.id,
             trial.outcome or trial.phase,
             trial.against_baseline or "-",
             trial.against_stock or "-",
-            trial.advisor,
+            _origin(trial),
             _summary(trial.changes),
         ]
         for trial in stored
@@ -136,8 +147,11 @@ def status(arguments: Namespace) -> Reply:
         ["Trials:", f"{ended} ended, in {hours:.1f} hours"],
     ]
     if now:
-        boots = f", {now.measured} of {len(now.schedule)} boots measured" if now.schedule else ""
-        rows.append(["Now:", f"trial {now.id}, {now.phase}{boots}"])
+        done = f"{now.measured} of {len(now.schedule)} {'turns' if now.live else 'boots'} measured"
+        rows.append(["Now:", f"trial {now.id}, {done if now.phase == 'booting' else now.phase}"])
+    rows += [
+        ["Not tried:", f"{r.change.setting}: {r.why}"] for r in campaign.refused[-_REFUSALS_SHOWN:]
+    ]
     crowned = best and f"trial {best.id}, {best.against_stock}: {_summary(best.changes)}"
     rows.append(["Champion:", crowned or "none"])
     if promotion:
@@ -151,6 +165,7 @@ def status(arguments: Namespace) -> Reply:
         "objective": campaign.objective,
         "advisor": campaign.advisor,
         "stock": campaign.stock.release,
+        "refused": [refusal.dump() for refusal in campaign.refused],
         "trials_ended": ended,
         "hours": round(hours, 3),
         "trial": _trial_data(now) if now else None,
@@ -173,7 +188,9 @@ def show(arguments: Namespace) -> Reply:
     facts = {
         f"Trial {trial.id}:": trial.outcome or trial.phase,
         "Cause:": trial.cause,
-        "Advisor:": trial.advisor,
+        "From:": _origin(trial),
+        "Lowers defences:": " ".join(trial.defences),
+        "Unclassified:": " ".join(trial.unclassified),
         "Against baseline:": own and f"{own} {own.note}",
         "Against stock:": trial.against_stock,
         "Kernel:": trial.kernels["candidate"].image if trial.kernels else "",
@@ -188,7 +205,10 @@ def show(arguments: Namespace) -> Reply:
         table([name, value] for name, value in facts.items() if value),
         table([["CHANGE", "WAS", "REASON"], *changes]),
         resolved and f"After olddefconfig: {' '.join(c.setting for c in resolved)}",
-        boots and table([["BOOT", "KERNEL", "STATE", "SCORE OR CAUSE"], *boots]),
+        boots
+        and table(
+            [["TURN" if trial.live else "BOOT", "KERNEL", "STATE", "SCORE OR CAUSE"], *boots]
+        ),
         *(_evidence_text(number, evidence) for number, evidence in left.items()),
     ]
     data = _trial_data(trial) | {

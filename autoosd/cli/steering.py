@@ -6,11 +6,11 @@ from pathlib import Path
 
 from autoosd.cli.output import Reply
 from autoosd.errors import AutoosdError
-from autoosd.host import systemd
+from autoosd.host import runtime, systemd
 from autoosd.settings import STATE_DIR, load_settings
 from autoosd.trial import board
 from autoosd.trial.interrupt import leave, release_machine, return_to_service
-from autoosd.trial.records import Campaign, Purpose, Status
+from autoosd.trial.records import Campaign, Request, Status
 from autoosd.trial.store import Store, writer_lock
 from autoosd.watchdog import arming
 
@@ -27,16 +27,21 @@ def _peek(state_dir: Path) -> Campaign:
         return _unfinished(store)
 
 
+def is_served(state_dir: Path) -> bool:
+    """The units serve one state directory, and another is none of their business."""
+    return state_dir.resolve() == STATE_DIR.resolve() and systemd.is_init()
+
+
 def _halt(state_dir: Path, status: Status) -> Reply:
     campaign = _peek(state_dir)
-    # The units serve one state directory, and another is none of their business.
-    served = state_dir.resolve() == STATE_DIR.resolve() and systemd.is_init()
+    served = is_served(state_dir)
     if served:
         # Also cancels a start that this boot has queued, which would resume the campaign.
         systemd.systemctl("stop", systemd.RESUME_UNIT, systemd.DAEMON_UNIT)
     with writer_lock(state_dir), closing(Store(state_dir, writable=True)) as store:
         leave(store, _unfinished(store), status, f"{status} with autoosctl")
         if served:
+            runtime.undo()  # a daemon that was killed has left that to its timer
             return_to_service(store)
     text = f"Campaign {campaign.id} is {status}."
     reboots = board.running().temporary
@@ -60,7 +65,7 @@ def resume(arguments: Namespace) -> Reply:
     return Reply({"campaign": campaign.id, "status": "active"}, f"Campaign {campaign.id} goes on.")
 
 
-def request(state_dir: Path, purpose: Purpose) -> None:
+def request(state_dir: Path, wish: Request) -> None:
     """Start the daemon on something other than tuning."""
     if not systemd.is_init():
         raise AutoosdError("systemd is not this machine's init", "see `autoosctl doctor`")
@@ -69,18 +74,18 @@ def request(state_dir: Path, purpose: Purpose) -> None:
         if campaign and campaign.status == "active":
             raise AutoosdError("a campaign is running", "`autoosctl pause` it first")
         # A paused campaign that is asked for a drill goes on after it.
-        if campaign and not campaign.ended and purpose not in ("drill", campaign.purpose):
+        if campaign and not campaign.ended and wish.purpose != "drill":
             raise AutoosdError("a campaign is paused", "resume it, or `autoosctl stop` it")
-        store.set_request(purpose)
+        store.request.save(wish)
     try:
         systemd.systemctl("start", systemd.DAEMON_UNIT)
     except AutoosdError:
-        store.set_request(None)
+        store.request.delete()
         raise
 
 
 def drill(arguments: Namespace) -> Reply:
     arming.possible_recipes(load_settings(arguments.settings).watchdog)  # refuse here, if at all
-    request(arguments.state_dir, "drill")
+    request(arguments.state_dir, Request(purpose="drill"))
     text = "The drill has begun, and reboots the machine five times. See `autoosctl status`."
     return Reply({"status": "active"}, text)

@@ -23,10 +23,14 @@ def parameters(cmdline: str) -> dict[str, str]:
     return {name.replace("-", "_"): value for name, _, value in pairs}
 
 
+def is_plain(word: str) -> bool:
+    return bool(_PLAIN_PARAMETER.fullmatch(word))
+
+
 def extend(cmdline: str, extra: Sequence[str], limit: int) -> str:
     """Add parameters after the kernel's own, where they win, and leave the rest as it is."""
     for word in extra:
-        if not _PLAIN_PARAMETER.fullmatch(word):
+        if not is_plain(word):
             raise AutoosdError(f"{word!r} is not a plain boot parameter", "this is a bug")
     own, for_init = _sections(cmdline)
     if own and own[-1].count('"') % 2:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from autoosd.host.data import packaged_toml
-from autoosd.kconfig.config import Config, difference
 from autoosd.kconfig.tree import Menu
 from autoosd.knobs import Change
 from autoosd.schema import Model
@@ -40,6 +39,7 @@ class _Group:
     why: str
     severity: Severity
     advisory: bool
+    defence: bool
     symbols: Mapping[str, re.Pattern[str]]
 
     @classmethod
@@ -47,7 +47,7 @@ class _Group:
         keys = ("on", "off", "floor", "frozen")
         symbols = {key: _pattern(table.get(key, "").split()) for key in keys}
         severity, advisory = table.get("severity", "block"), table.get("advisory", False)
-        return cls(table["why"], severity, advisory, symbols)
+        return cls(table["why"], severity, advisory, table.get("defence", False), symbols)
 
     def objects_to(self, change: Change) -> bool:
         if self.symbols["off"].match(change.knob):
@@ -69,7 +69,14 @@ class KeepList:
         self._pins, self._in_use = _pattern(pins), in_use or {}
         self._drivers = {option.knob for option in tree.walk() if option.tristate}
 
-    def finding(self, change: Change, advisory: bool = True) -> Finding | None:
+    def _groups_against(self, change: Change) -> list[_Group]:
+        if change.new == "n" and self._dispensable.match(change.knob):
+            return []
+        return [group for group in self._groups if group.objects_to(change)]
+
+    def finding(self, change: Change, strict: bool = True) -> Finding | None:
+        """Unless `strict`, mere advice is left out, and so are defences: the policy has those."""
+
         def found(severity: Severity, message: str) -> Finding:
             return Finding(knob=change.knob, severity=severity, message=message)
 
@@ -79,8 +86,8 @@ class KeepList:
             return found("block", f"this machine needs it for {self._in_use[change.knob]}")
         if change.new == "n" and self._dispensable.match(change.knob):
             return None
-        for group in self._groups:
-            if (advisory or not group.advisory) and group.objects_to(change):
+        for group in self._groups_against(change):
+            if strict or not (group.advisory or group.defence):
                 return found(group.severity, group.why)
         # A baseline is already cut to what has been in use, so whatever could be a module counts.
         if _loses(change) and (change.knob in self._drivers or change.old == "m"):
@@ -88,13 +95,9 @@ class KeepList:
         return None
 
     def objection(self, change: Change) -> str | None:
-        """Why a campaign may not make this one change, if it may not."""
-        finding = self.finding(change, advisory=False)
+        """Why no campaign may make this one change, whatever its security policy."""
+        finding = self.finding(change, strict=False)
         return finding.message if finding else None
 
-    def violations(self, baseline: Config, resolved: Config) -> list[str]:
-        return [
-            f"it would set {change.setting}, and {why}"
-            for change in difference(baseline, resolved)
-            if (why := self.objection(change))
-        ]
+    def lowers_defence(self, change: Change) -> bool:
+        return any(group.defence for group in self._groups_against(change))

@@ -7,6 +7,7 @@ environment and holds 50 MB.
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import kconfiglib
@@ -14,6 +15,15 @@ import kconfiglib
 from autoosd.kconfig.tree import Menu, Option
 
 _HELP_LIMIT = 300
+# Thousands of drivers, file systems and protocols are off. Only these are worth turning on.
+_PARTS = re.compile(
+    r"(drivers/(?!cpufreq|cpuidle)|net/(?!ipv4/K|sched)|(sound|fs|lib|crypto|samples|security)/)"
+)
+_ABOUT_SECURITY = re.compile(
+    r"harden|exploit|attack|vulnerab|mitigat|speculative exec|side.channel|malicious|untrusted"
+    r"|security|information leak|privilege escalation",
+    re.IGNORECASE,
+)
 _CONDITIONAL_DEPENDENCY = re.compile(r"(\s*depends\s+on\s+)([^#]+?)\s+if\s+([^#]+?)\s*(?:#.*)?\s*")
 
 
@@ -41,18 +51,33 @@ def _siblings(node: Any) -> Iterator[Any]:
         node = node.next
 
 
+def _number(symbol: Any, text: str) -> int:
+    return int(text or "0", 16 if symbol.orig_type == kconfiglib.HEX else 10)
+
+
+def _span(symbol: Any) -> tuple[int, int] | None:
+    """Without a declared range, nothing says which numbers the code can bear."""
+    for low, high, condition in symbol.ranges:
+        if kconfiglib.expr_value(condition):
+            with suppress(ValueError):
+                return _number(symbol, low.str_value), _number(symbol, high.str_value)
+    return None
+
+
 def _alternatives(symbol: Any) -> list[str]:
     if symbol.choice:
         return ["y"] if symbol.str_value == "n" else []
-    if symbol.orig_type != kconfiglib.INT:
+    if symbol.orig_type in (kconfiglib.BOOL, kconfiglib.TRISTATE):
         values = (kconfiglib.TRI_TO_STR[value] for value in symbol.assignable)
         return [value for value in values if value != symbol.str_value]
-    # Without a declared range, nothing says which numbers the code can bear.
-    for low, high, condition in symbol.ranges:
-        if kconfiglib.expr_value(condition):
-            now, least, most = (int(end.str_value or "0", 0) for end in (symbol, low, high))
-            return [str(n) for n in (now // 2, now * 2) if n != now and least <= n <= most]
-    return []
+    if not (span := _span(symbol)):
+        return []
+    now, allowed = _number(symbol, symbol.str_value), range(span[0], span[1] + 1)
+    if symbol.orig_type == kconfiglib.HEX:
+        return [hex(n) for n in (now // 2, now * 2) if n != now and n in allowed]
+    # A range too narrow for halving and doubling is often that of a shift.
+    steps = (now // 2, now * 2) if now // 2 in allowed or now * 2 in allowed else (now - 1, now + 1)
+    return [str(n) for n in steps if n != now and n in allowed]
 
 
 def _needs(symbol: Any) -> list[str]:
@@ -64,20 +89,25 @@ def _needs(symbol: Any) -> list[str]:
 def _option(node: Any) -> Option | None:
     symbol = node.item
     tristate = symbol.orig_type == kconfiglib.TRISTATE
-    if symbol.orig_type in (kconfiglib.STRING, kconfiglib.HEX):
+    absent = tristate and symbol.str_value == "n" and _PARTS.match(node.filename)
+    if symbol.orig_type == kconfiglib.STRING or absent:
         return None
-    if tristate and symbol.str_value == "n":
-        return None  # thousands of drivers for hardware that is not there
+    folder, text = node.filename.rpartition("/")[0], " ".join((node.help or "").split())
+    in_hex = symbol.orig_type == kconfiglib.HEX
     choice = symbol.choice.nodes[0].prompt if symbol.choice else None
     return Option(
         knob=f"CONFIG_{symbol.name}",
         prompt=node.prompt[0],
-        value=symbol.str_value,
+        value=hex(_number(symbol, symbol.str_value)) if in_hex else symbol.str_value,
         alternatives=_alternatives(symbol),
-        help=" ".join((node.help or "").split())[:_HELP_LIMIT],
+        help=text[:_HELP_LIMIT],
         choice=choice[0] if choice else "",
         tristate=tristate,
-        needs=_needs(symbol) if symbol.tri_value else [],
+        needs=_needs(symbol) if symbol.tri_value or not tristate else [],
+        span=_span(symbol),
+        folder=folder,
+        guards=folder.startswith(("security", "certs"))
+        or bool(_ABOUT_SECURITY.search(f"{node.prompt[0]} {text}")),
     )
 
 

@@ -39,15 +39,16 @@ def _find(setting: str, named: Path | None, *usual: str) -> Path | None:
     return named or next((path for path in places if path.is_file()), None)
 
 
-def stock_kernel(settings: StockSettings) -> Kernel:
+def stock_kernel(settings: StockSettings, needed: bool = True) -> Kernel:
+    """Unless it is `needed` for a jump, the image may be missing."""
     release = running.release()
     image = _find(
         "image", settings.image, "/boot/vmlinuz-{}", "/boot/vmlinux-{}", "/lib/modules/{}/vmlinuz"
     )
-    if not image:
+    if needed and not image:
         raise InputError(f"there is no image of Linux {release} in /boot", "set stock.image")
     initrd = _find("initrd", settings.initrd, "/boot/initrd.img-{}", "/boot/initramfs-{}.img")
-    return Kernel(release=release, image=str(image), initrd=str(initrd) if initrd else None)
+    return Kernel(release=release, image=str(image or ""), initrd=str(initrd) if initrd else None)
 
 
 def stock_config(settings: StockSettings) -> Path:
@@ -61,6 +62,9 @@ def stock_config(settings: StockSettings) -> Path:
 
 def stock_identity(settings: StockSettings) -> str:
     """Changes with each update of the kernel, even one that keeps its release. Ask it on stock."""
-    stock = stock_kernel(settings)
-    image = Path(stock.image).stat()
-    return f"{stock.release} {os.uname().version} {image.st_size} {int(image.st_mtime)}"
+    stock = stock_kernel(settings, needed=False)
+    identity = f"{stock.release} {os.uname().version}"
+    if stock.image:
+        image = Path(stock.image).stat()
+        identity += f" {image.st_size} {int(image.st_mtime)}"
+    return identity

@@ -14,6 +14,7 @@ from autoosd.host.arch import arch_named
 from autoosd.host.data import PACKAGE_DIR
 from autoosd.install import PACKAGED_PYTHON, install_units
 from autoosd.kconfig import config as configs
+from autoosd.kconfig.config import Config
 from autoosd.lab.plan import BOARDS, Plan
 from autoosd.lab.root import DebianRoot
 from autoosd.llm.client import KEY_VARIABLE
@@ -73,12 +74,16 @@ def _write_settings(folder: Path, plan: Plan, token: str) -> None:
     for name, table in tables.items():
         lines += [f"[{name}]", *(f"{k} = {json.dumps(v)}" for k, v in table.items()), ""]
     files.write_text(folder / "autoosd.toml", "\n".join(lines))
+    files.write_text(folder / "conf.d/lab.toml", plan.settings)
 
 
-def install_lean_kernel(tree: Path, root: DebianRoot, builder_dir: Path) -> None:
-    """Replace Debian's kernel, as a board's vendor would."""
+def lean_builder(root: DebianRoot, builder_dir: Path) -> tuple[NativeBuilder, Config]:
     builder = NativeBuilder(root.source, arch_named("x86"), builder_dir, flavour="lean")
-    config = builder.complete(configs.read(PACKAGE_DIR / "lab/lean.fragment"))
+    return builder, builder.complete(configs.read(PACKAGE_DIR / "lab/lean.fragment"))
+
+
+def install_kernel(tree: Path, builder: NativeBuilder, config: Config) -> None:
+    """Replace the stock kernel, as a board's vendor would."""
     unpacked = tree / "tmp/kernel"
     release = bundle.unpack(builder.build(config, lambda objects: None), unpacked)
     for folder in (tree / "boot", tree / "usr/lib/modules"):

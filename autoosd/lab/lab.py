@@ -48,6 +48,7 @@ class Lab:
         except SchemaError as error:
             raise InputError(f"--{error}", "see `autoosctl lab run --help`") from None
         plan.llm_address()
+        plan.campaign()
         check_host()
         run_dir = self.run_dir(plan.board)
         with self.in_use(plan.board):
@@ -71,6 +72,13 @@ class Lab:
                 (run_dir / "done").touch()
         return result
 
+    def make_root(self, say: Callable[[str], None]) -> None:
+        # Beside the folder itself, which several labs may share through links.
+        with files.locked((self._folder / "roots").resolve().with_suffix(".lock")):
+            if not self.root.source.exists():
+                say("making a Debian 12 root")
+                self.root.make()
+
     def prepare(
         self,
         plan: Plan,
@@ -79,11 +87,7 @@ class Lab:
     ) -> None:
         """Make the guest's disk. `customise` gets its files last."""
         run_dir = self.run_dir(plan.board)
-        # Beside the folder itself, which several labs may share through links.
-        with files.locked((self._folder / "roots").resolve().with_suffix(".lock")):
-            if not self.root.source.exists():
-                say("making a Debian 12 root")
-                self.root.make()
+        self.make_root(say)
         say(f"installing autoosd on the {plan.board} board")
         files.remove_tree(run_dir)
         files.require_space(run_dir, 4096)
@@ -93,7 +97,7 @@ class Lab:
         disk.assemble(run_dir / "tree", self.root, plan, token)
         if plan.board == "lean":
             say("building its stock kernel, which takes several minutes the first time")
-            disk.install_lean_kernel(run_dir / "tree", self.root, self.builder_dir)
+            disk.install_kernel(run_dir / "tree", *disk.lean_builder(self.root, self.builder_dir))
         customise(run_dir / "tree")
         disk.pack(run_dir / "tree", run_dir)
         files.write_text(run_dir / "plan.json", plan.dump_json())

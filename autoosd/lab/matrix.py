@@ -36,6 +36,7 @@ class Case(Model):
     steps: list[Step] = [Step(run="systemctl start autoosd"), Step(wait="no jump for now")]
     cause: str
     spins: bool = False
+    dead_watchdog: bool = False
     bites: bool | None = None
     chips: list[Chip] = list(get_args(Chip))
 
@@ -54,6 +55,8 @@ def cases() -> list[Case]:
 
 
 def _play(case: Case, chip: Chip, watch: Watch) -> Outcome:
+    if case.dead_watchdog:
+        watch.guest.ignore_watchdog()
     # Times are the guest's own, which the host's other work does not stretch if it is counted.
     inject = f"systemctl is-system-running --wait; hold_at_home\n{case.inject}\nsync; date +%s"
     began = int(watch.run(inject).split()[-1])

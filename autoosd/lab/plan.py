@@ -7,8 +7,10 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from autoosd.errors import InputError
+from autoosd.host.data import tomllib
 from autoosd.host.network import is_loopback
-from autoosd.schema import Model
+from autoosd.schema import Model, SchemaError
+from autoosd.settings import CampaignSettings, Settings
 
 Chip = Literal["i6300esb", "tco"]
 
@@ -30,13 +32,27 @@ BOARDS = {
 class Plan(Model):
     version: Literal[1] = 1
     board: Literal["debian", "lean"] = "debian"
-    trials: int = 2
+    trials: int = 3
     boots: int = Field(default=3, ge=3, le=100)
     seed: int = 0
     watchdog: Chip = "i6300esb"
     hang: int | None = None
     llm_url: str | None = None
     llm_model: str = "default"
+    set: list[str] = []  # lines of TOML
+
+    @property
+    def settings(self) -> str:
+        return "".join(f"{line}\n" for line in self.set)
+
+    def campaign(self) -> CampaignSettings:
+        """Also checks the other settings, before the guest would."""
+        try:
+            tables = tomllib.loads(self.settings)
+            tables.pop("llm", None)  # it is whole only with the lab's part
+            return Settings.load(tables).campaign
+        except (tomllib.TOMLDecodeError, SchemaError) as error:
+            raise InputError(f"--set: {error}", "write it as --set campaign.seed=1") from None
 
     def llm_address(self) -> tuple[str, int] | None:
         if not self.llm_url:

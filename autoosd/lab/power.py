@@ -33,7 +33,7 @@ PHASES = (
     Phase("record", r"^trial \d+ (measured|failed|abandoned)|: \w+ reset ", 1, 0.12),
     Phase("home", "^rebooting into the stock", 8, 0.04),
 )
-_ENDED = re.compile(r"trial (\d+) (?:measured|failed|abandoned)")
+_ENDED = re.compile(r"trial (\d+) (?:measured|passed|failed|abandoned)")
 _RESETS_WITHOUT_NEWS = 2
 _ECHO_SECONDS = 10  # QEMU reports one reboot as two or three resets
 _SET_UP = """

@@ -1,5 +1,6 @@
 """What the lab prints while it works, with an estimate of the time left."""
 
+import itertools
 import math
 import statistics
 import time
@@ -12,6 +13,7 @@ from typing import TextIO
 from autoosd.errors import one_line
 from autoosd.lab.plan import BOARDS, Plan
 
+_KERNELS = {"sysctl": 0, "cmdline": 2, "kconfig": 3}  # that a trial boots
 _DRILL_BOOTS = 6  # as long as that many, with its waits
 _OBJECTS_PER_SECOND = 2.0  # on two cores; a first guess
 
@@ -31,10 +33,12 @@ class Built:
 
 
 class Estimate:
-    """Assumes that trials alternate between boot parameters and Kconfig changes."""
+    """Assumes that the kinds of knob take turns, and that nothing fails."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._board = plan, BOARDS[plan.board]
+        turns = itertools.cycle(plan.campaign().kinds)
+        self._kinds = {trial: next(turns) for trial in range(1, plan.trials + 1)}
         self._trial, self._boot = 1, 0
         self._last_jump: float | None = None
         self._boot_times = [self._board.boot_seconds]
@@ -46,12 +50,13 @@ class Estimate:
         self._trial, self._boot, self._last_jump = trial, boot, now
 
     def seconds_left(self, built: Built, now: float) -> float:
-        trials = range(self._trial, self._plan.trials + 1)
-        boots = sum((2 if trial % 2 else 3) * self._plan.boots + 1 for trial in trials)
+        ahead = (kind for trial, kind in self._kinds.items() if trial >= self._trial)
+        boots = sum(_KERNELS[kind] * self._plan.boots + 1 for kind in ahead)
         boots += _DRILL_BOOTS * (self._last_jump is None)
         booting = max(boots - self._boot + 0.5, 0) * statistics.median(self._boot_times)
         # One entry for each build. The first trial with Kconfig changes needs the baseline too.
-        builds = [2, *range(2, self._plan.trials + 1, 2)] if self._plan.trials > 1 else []
+        builds = [trial for trial, kind in self._kinds.items() if kind == "kconfig"]
+        builds += builds[:1]
         # A cached build leaves no trace, so the trials still ahead give a second bound.
         waiting = min(len(builds) - built.kernels, sum(trial > self._trial for trial in builds))
         objects = max(waiting * self._board.objects - built.unlinked, 0)

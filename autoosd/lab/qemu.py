@@ -104,6 +104,10 @@ class Guest:
         self._monitor.sendall(b'{"execute": "qmp_capabilities"}\n')
         self._monitor.setblocking(False)
 
+    def ignore_watchdog(self) -> None:
+        order = {"execute": "watchdog-set-action", "arguments": {"action": "none"}}
+        self._monitor.sendall(json.dumps(order).encode() + b"\n")
+
     def close(self) -> None:
         self._monitor.close()
 

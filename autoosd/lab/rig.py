@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from autoosd.errors import AutoosdError
-from autoosd.host import files
 from autoosd.host.data import PACKAGE_DIR
 from autoosd.lab.lab import Lab
 from autoosd.lab.plan import Chip, Plan
@@ -16,7 +15,10 @@ from autoosd.lab.qemu import Guest, GuestLost
 
 Say = Callable[[str], None]
 _TOOLS = PACKAGE_DIR / "lab/tools"
-_SETTINGS = "health.timeout_seconds = 30\nbench.quiet_percent = 100\nbench.quiet_seconds = 30\n"
+_SETTINGS = [
+    *("campaign.sysctl = false", "health.timeout_seconds = 30"),
+    *("bench.quiet_percent = 100", "bench.quiet_seconds = 30"),
+]
 _PATIENCE_SECONDS = 900
 # The hold begins in the first boot of trial 1, so the campaign waits there once it is measured.
 _RUN_UP = """
@@ -84,12 +86,12 @@ class Watch:
 def _equip(tree: Path) -> None:
     for tool in _TOOLS.glob("lab-*"):
         Path(shutil.copy(tool, tree / "usr/local/sbin")).chmod(0o755)
-    files.write_text(tree / "etc/autoosd/conf.d/rig.toml", _SETTINGS)
 
 
 def ready_board(lab: Lab, chip: Chip, fresh: bool, say: Say) -> tuple[Lab, Plan]:
     """Drilled, and paused just before the first boot of trial 1's candidate."""
-    rig, plan = lab.variant(f"rig-{chip}"), Plan(board="lean", watchdog=chip)
+    rig = lab.variant(f"rig-{chip}")
+    plan = Plan(board="lean", watchdog=chip, trials=2, set=_SETTINGS)
     run_dir = rig.run_dir(plan.board)
     with rig.in_use(plan.board, wait=True):
         if fresh or not (run_dir / "ready").exists():

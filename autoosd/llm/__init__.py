@@ -1,1 +1,1 @@
-"""The HTTP client for language models."""
+"""Asking a language model: the wire, the budget, the record, and what may not be sent."""

@@ -1,160 +1,247 @@
-"""An OpenAI-style chat endpoint that is asked for JSON."""
+"""Asks a chat endpoint for JSON: scrubbed, within budget, on the record, and with patience."""
 
 import email.utils
+import hashlib
 import json
 import random
 import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
 
 import httpx
 
-from autoosd.errors import AutoosdError
+from autoosd.errors import AutoosdError, one_line
 from autoosd.host.files import read_secret
-from autoosd.schema import Model, SchemaError, parse_json
+from autoosd.llm.ledger import Exchange, Ledger
+from autoosd.llm.privacy import Scrubber, local_names
+from autoosd.llm.question import Allowance, AllowanceSpent, Json, Question, Unavailable, Usage
+from autoosd.llm.wire import choose_wire
+from autoosd.schema import SchemaError, parse_json
 from autoosd.settings import LlmSettings
 
+C = TypeVar("C", bound="Client")
 CREDENTIAL = "llm-key"
 KEY_VARIABLE = "AUTOOSD_LLM_API_KEY"
 _ATTEMPTS = 4
 _LONGEST_PAUSE = 60.0
-_REPLY_LIMIT = 1 << 20
-_OUTPUT_TOKENS = 1024
-_REASONING_OUTPUT_TOKENS = 8192  # such a model spends most of them on thinking
-
-
-class Usage(Model):
-    calls: int = 0
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    unusable_replies: int = 0
+_REPLY_BYTES = 1 << 20
+_STORED_REPLY = 1 << 16
+_LEAST_REPLY_TOKENS = 1500
+_MALFORMED = (SchemaError, LookupError, TypeError, AttributeError)
+_OUT_OF_CREDIT = re.compile(r"insufficient_quota|spend_limit|usage limits|credit.balance")
+_TOO_LONG = re.compile(r"context.(size|length|window)|prompt is too long|too many tokens", re.I)
 
 
 class Client:
-    def __init__(self, settings: LlmSettings, sleep: Callable[[float], None] = time.sleep) -> None:
+    def __init__(
+        self,
+        settings: LlmSettings,
+        ledger: Ledger,
+        scrubber: Scrubber,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
         self.usage = Usage()
-        self._settings = settings
+        self._settings, self._ledger, self._scrubber = settings, ledger, scrubber
         self._sleep = sleep
         self._key = read_secret(settings.key_file, CREDENTIAL, KEY_VARIABLE)
-        self._http = httpx.Client(
-            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            timeout=httpx.Timeout(settings.timeout_seconds, connect=15),
+        self._wire = choose_wire(settings, self._key)
+
+    @classmethod
+    def here(cls: type[C], settings: LlmSettings, state_dir: Path) -> C:
+        return cls(settings, Ledger(state_dir), Scrubber(local_names()))
+
+    @property
+    def room(self) -> int:
+        settings = self._settings
+        share = settings.search_tokens // settings.search_calls
+        return min(
+            share, (settings.window_tokens or share + _LEAST_REPLY_TOKENS) - _LEAST_REPLY_TOKENS
         )
-        # Servers differ in what they accept. Start with the best, step down, and remember.
-        self._formats = ["json_schema", "json_object"]
-        self._limit = {"max_tokens": _OUTPUT_TOKENS}
 
-    def ask(self, system: str, prompt: str, schema: dict[str, Any]) -> dict[str, Any]:
-        """The JSON object in the reply, unchecked. It is empty if the reply holds none."""
+    @cached_property
+    def _http(self) -> httpx.Client:
+        return httpx.Client(
+            headers={**self._wire.headers, "Content-Type": "application/json"},
+            timeout=httpx.Timeout(self._settings.timeout_seconds, connect=15),
+        )
+
+    def clean(self, text: str) -> str:
+        return self._scrubber.clean(self._without_key(text))
+
+    def ask(self, question: Question, allowance: Allowance) -> Json:
+        return self._answer(replace(question, prompt=self.clean(question.prompt)), allowance)
+
+    def _answer(self, question: Question, allowance: Allowance) -> Json:
+        if self._settings.cache and (cached := self._ledger.answer(self._digest(question))):
+            # Charged like any other, so that a search that is run again takes the same course.
+            allowance.take(question.tokens)
+            self.usage.cached_answers += 1
+            return cached
+        failures = 0
+        trouble: AutoosdError | None = None
         while True:
-            status, text = self._post(self._request(system, prompt, schema))
-            if status == 200:
-                return self._read(text)
-            if status not in (400, 422) or not self._step_down(text):
-                raise self._refusal(status, text)
-
-    def _request(self, system: str, prompt: str, schema: dict[str, Any]) -> dict[str, Any]:
-        request: dict[str, Any] = {
-            "model": self._settings.model,
-            "messages": [
-                {"role": "system", "content": system},
-                {"role": "user", "content": prompt},
-            ],
-            **self._limit,
-        }
-        if self._settings.temperature is not None:
-            request["temperature"] = self._settings.temperature
-        if self._formats:
-            request["response_format"] = form = dict[str, Any](type=self._formats[0])
-            if self._formats[0] == "json_schema":
-                form["json_schema"] = {"name": "answer", "strict": True, "schema": schema}
-        return request
-
-    def _step_down(self, complaint: str) -> bool:
-        if "max_completion_tokens" in complaint and "max_tokens" in self._limit:
-            self._limit = {"max_completion_tokens": _REASONING_OUTPUT_TOKENS}
-        elif self._formats and re.search(r"response_format|schema|json_object", complaint):
-            del self._formats[0]
-        else:
-            return False
-        return True
-
-    def _post(self, request: dict[str, Any]) -> tuple[int, str]:
-        url = f"{self._settings.base_url.rstrip('/')}/chat/completions"
-        attempt = 0
-        while True:
-            attempt += 1
-            pause = None
             try:
-                with self._http.stream("POST", url, json=request) as response:
-                    status, text = response.status_code, self._body(response)
-                transient = status in (408, 409, 429) or status >= 500
-                if not transient or "insufficient_quota" in text or attempt == _ATTEMPTS:
-                    return status, text
-                pause = _retry_after(response.headers)
+                allowance.take(question.tokens)
+            except AllowanceSpent as spent:
+                raise trouble or spent from None
+            exchange, pause = self._draft(question), None
+            try:
+                pause = self._send(exchange, question)
             except httpx.RequestError as error:
-                if attempt == _ATTEMPTS:
-                    raise AutoosdError(
-                        f"cannot reach the model at {self._settings.base_url}: "
-                        + self._redact(str(error) or type(error).__name__),
-                        "start it, correct llm.base_url, or remove [llm] to use the catalog",
-                    ) from None
-            backoff = 2 ** (attempt - 1) * random.uniform(0.5, 1)
+                trouble = Unavailable(
+                    f"cannot reach the model at {self._settings.base_url}: "
+                    + self._without_key(str(error) or type(error).__name__),
+                    "start it, correct llm.base_url, or remove [llm] to use the catalog",
+                )
+            else:
+                if exchange.status == 200:
+                    allowance.tokens -= max(exchange.prompt_tokens - question.tokens, 0)
+                    return dict(parse_json(exchange.answer or "{}"))
+                if exchange.status in (400, 422) and self._wire.step_down(exchange.reply):
+                    continue
+                trouble = self._refusal(exchange.status or 0, exchange.reply)
+                if not isinstance(trouble, Unavailable) or _OUT_OF_CREDIT.search(exchange.reply):
+                    raise trouble
+            failures += 1
+            if failures == _ATTEMPTS:
+                raise trouble
+            backoff = 2 ** (failures - 1) * random.uniform(0.5, 1)
             self._sleep(backoff if pause is None else min(pause, _LONGEST_PAUSE))
+
+    def _digest(self, question: Question) -> str:
+        asked = [self._wire.url, self._settings.model, self._settings.temperature, vars(question)]
+        return hashlib.sha256(json.dumps(asked).encode()).hexdigest()
+
+    def _draft(self, question: Question) -> Exchange:
+        """With the most that it can cost, which stays on the record if the daemon dies."""
+        settings = self._settings
+        limit = settings.reply_tokens or self._wire.reply_tokens
+        if settings.window_tokens:
+            limit = min(limit, settings.window_tokens - question.tokens)
+        request = self._wire.request(question, limit)
+        if settings.temperature is not None:
+            request["temperature"] = settings.temperature
+        exchange = Exchange(step=question.step, url=self._wire.url, request=json.dumps(request))
+        exchange.digest = self._digest(question)
+        self._charge(exchange, question.tokens, limit)
+        return exchange
+
+    def _charge(self, exchange: Exchange, prompt: int, completion: int) -> None:
+        exchange.prompt_tokens, exchange.completion_tokens = prompt, completion
+        prices = self._settings.prompt_price or 0, self._settings.reply_price or 0
+        exchange.cost = (prompt * prices[0] + completion * prices[1]) / 1e6
+
+    def _check_budget(self, exchange: Exchange) -> None:
+        spent = self._ledger.last_day()
+        would_be = {
+            "daily_calls": spent.calls + 1,
+            "daily_tokens": sum(x.prompt_tokens + x.completion_tokens for x in (spent, exchange)),
+            "daily_cost": spent.cost + exchange.cost,
+        }
+        for name, amount in would_be.items():
+            if (limit := getattr(self._settings, name)) is not None and amount > limit:
+                raise Unavailable(
+                    f"the model's budget is spent: llm.{name} is {limit:g}",
+                    "raise it, or wait until the last 24 hours leave room",
+                )
+
+    def _send(self, exchange: Exchange, question: Question) -> float | None:
+        """Fills the exchange in. Returns how long the server asks to be left alone."""
+        self._check_budget(exchange)
+        self._ledger.save(exchange)
+        try:
+            with self._http.stream("POST", exchange.url, content=exchange.request) as response:
+                exchange.status, text = response.status_code, self._body(response)
+        except (httpx.ConnectError, httpx.ConnectTimeout):
+            self._ledger.delete(exchange)  # it never left the machine
+            raise
+        exchange.reply = text[:_STORED_REPLY]
+        if exchange.status == 200:
+            self._read(exchange, text, question)
+        else:
+            self._charge(exchange, 0, 0)
+            if exchange.status in (401, 403):
+                exchange.reply = "the key was refused"  # providers quote part of it back
+        self._ledger.save(exchange)
+        return _retry_after(response.headers)
 
     def _body(self, response: httpx.Response) -> str:
         deadline = time.monotonic() + self._settings.timeout_seconds
         body = bytearray()
         for block in response.iter_bytes():
             body += block
-            if len(body) > _REPLY_LIMIT:
+            if len(body) > _REPLY_BYTES:
                 return ""
             if time.monotonic() > deadline:
                 raise httpx.ReadTimeout("the reply never ends")
-        return self._redact(body.decode(errors="replace"))
+        return self._without_key(body.decode(errors="replace"))
 
-    def _redact(self, text: str) -> str:
-        # Local servers are given stand-in keys such as "x", which would shred the reply.
+    def _without_key(self, text: str) -> str:
+        # Local servers are given stand-in keys such as "x", which would shred the text.
         return text.replace(self._key, "[key]") if self._key and len(self._key) >= 8 else text
 
-    def _read(self, text: str) -> dict[str, Any]:
-        self.usage.calls += 1
-        answer = None
-        with suppress(SchemaError, LookupError, TypeError, AttributeError):
+    def _read(self, exchange: Exchange, text: str, question: Question) -> None:
+        with suppress(*_MALFORMED):
             reply = parse_json(text)
-            for name in ("prompt_tokens", "completion_tokens"):
-                if isinstance(count := (reply.get("usage") or {}).get(name), int):
-                    setattr(self.usage, name, getattr(self.usage, name) + count)
-            choice = reply["choices"][0]
-            if choice.get("finish_reason") not in ("length", "content_filter"):
-                answer = _json_object(choice["message"]["content"])
-        if answer is None:
-            self.usage.unusable_replies += 1
-        return answer or {}
+            with suppress(*_MALFORMED):
+                prompt, completion = (reply["usage"][key] for key in self._wire.usage_keys)
+                # A wild count must neither refund the budget nor overflow the ledger.
+                if 0 < prompt <= 10 * question.tokens and 0 <= completion <= _REPLY_BYTES:
+                    self._charge(exchange, int(prompt) or 1, int(completion))
+            exchange.answer = _json_object(self._wire.content(reply) or "")
+        usage = self.usage
+        usage.calls += 1
+        usage.prompt_tokens += exchange.prompt_tokens
+        usage.completion_tokens += exchange.completion_tokens
+        usage.cost += exchange.cost
+        usage.unusable_replies += exchange.answer is None
 
     def _refusal(self, status: int, text: str) -> AutoosdError:
-        with suppress(SchemaError, LookupError, TypeError):
-            text = str(parse_json(text)["error"]["message"])
-        hint = "check llm.base_url and llm.model"
+        said = text
+        with suppress(*_MALFORMED):
+            error = parse_json(text)["error"]
+            said = str(error["message"] if isinstance(error, dict) else error)
+        cause = (
+            f"the model at {self._settings.base_url} answered HTTP {status}: {one_line(said, 200)}"
+        )
+        if status in (402, 408, 409, 429) or status >= 500 or _OUT_OF_CREDIT.search(text):
+            return Unavailable(cause, "check the server and the account's quota")
         if status in (401, 403):
-            # Providers quote part of a wrong key back.
-            text, hint = "the key was refused", f"set llm.key_file or {KEY_VARIABLE}"
-        elif status == 429 or status >= 500:
-            hint = "check the server and the account's quota, then try again"
-        where = self._settings.base_url
-        return AutoosdError(f"the model at {where} answered HTTP {status}: {text[:200]}", hint)
+            return AutoosdError(cause, f"set llm.key_file or {KEY_VARIABLE}")
+        if _TOO_LONG.search(text):
+            return AutoosdError(cause, "set llm.window_tokens to the server's context size")
+        return AutoosdError(cause, "check llm.api, llm.base_url and llm.model")
 
 
-def _json_object(content: str) -> dict[str, Any] | None:
+class Rehearsal(Client):
+    """Sends nothing, and keeps each request as it would have been sent."""
+
+    def __init__(self, settings: LlmSettings, ledger: Ledger, scrubber: Scrubber) -> None:
+        super().__init__(settings, ledger, scrubber)
+        self.unsent: list[Exchange] = []
+
+    def _answer(self, question: Question, allowance: Allowance) -> Json:
+        allowance.take(question.tokens)
+        self.unsent.append(self._draft(question))
+        return {}
+
+
+def _json_object(content: str) -> str | None:
     """The object in a reply, which may follow a model's thoughts or sit in a code fence."""
     text = content.rpartition("</think>")[2]
     try:
-        value = json.JSONDecoder().raw_decode(text, text.index("{"))[0]
+        found = json.dumps(json.JSONDecoder().raw_decode(text, text.index("{"))[0])
     except (ValueError, RecursionError):
         return None
-    return dict(value)
+    # No answer nests deeply, and one that did might not be read back.
+    return (
+        found if len(found) <= _STORED_REPLY and found.count("[") + found.count("{") < 300 else None
+    )
 
 
 def _retry_after(headers: httpx.Headers) -> float | None:

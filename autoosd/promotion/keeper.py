@@ -41,14 +41,17 @@ class Keeper:
             if not promotion or promotion.dropped:
                 return
             drilled = bool(drill and drill.clears(running.machine))
-            limit = self.settings.champion.max_failures
-            if why := promotion.reason_to_drop(running.stock, drilled, limit):
+            if why := promotion.reason_to_drop(running.stock, drilled, self.settings):
                 self._drop(promotion, why)
                 return
             promotion.failures += 1
-            promotion.nonce, promotion.healthy_boot = secrets.token_hex(8), None
-        assert drill
+            promotion.nonce = None if promotion.live else secrets.token_hex(8)
+            promotion.healthy_boot = None
         report(Event.CHAMPION, f"entering the champion of trial {promotion.trial}")
+        if promotion.live:
+            self.board.expect_champion()
+            return
+        assert drill
         parameters = [
             *(change.setting for change in of_kind(promotion.changes, "cmdline")),
             f"{CHAMPION_PARAMETER}={promotion.trial}",
@@ -67,24 +70,41 @@ class Keeper:
         report(Event.NOTICE, f"the champion of trial {promotion.trial} is dropped: {why}")
 
     def confirm(self) -> bool:
-        """In the champion. Returns whether it may stay; if not, the machine is on its way home."""
+        """In the champion. Returns whether it may stay; if not, the machine returns to stock."""
         running, promotion = self.board.running(), record.stored(self.store.directory).load()
         if promotion and promotion.healthy_boot == running.boot_id:
             return True
         ailments = ["this boot was not entered from stock"]
         if promotion and promotion.nonce == running.nonce and not promotion.healthy_boot:
-            self.board.claim(examine.longest_seconds(self.settings.health))
-            ailments = self.board.ailments(promotion.needs)
+            ailments = self._settle_in(promotion)
         with self._changing() as promotion:
             if promotion:
                 promotion.ailment = "; ".join(ailments[:3])
                 promotion.healthy_boot = None if ailments else running.boot_id
         if ailments:
             report(Event.BOOT_LOST, f"the champion is not healthy: {ailments[0]}")
-            self.board.go_home()
+            (self.board.restore_values if running.at_home else self.board.go_home)()
         else:
+            self.board.keep_values()
             report(Event.CHAMPION, "the champion is running, and is healthy")
         return not ailments
+
+    def _settle_in(self, promotion: Promotion) -> list[str]:
+        seconds = examine.longest_seconds(self.settings.health)
+        self.board.claim(seconds)
+        try:
+            self.board.set_values(of_kind(promotion.changes, "sysctl"), undo_after=2 * seconds)
+        except KernelError as error:
+            return [error.cause]
+        return self.board.ailments(promotion.needs)
+
+    def step_down(self) -> None:
+        """A campaign measures against stock's own values."""
+        self.forgive(this_boot_too=True)
+        with self._changing() as promotion:
+            if promotion:
+                promotion.healthy_boot = None
+        self.board.restore_values()
 
     def forgive(self, this_boot_too: bool) -> None:
         """A long life clears the earlier failures, and a clean end this boot's as well."""

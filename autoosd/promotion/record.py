@@ -4,11 +4,14 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Literal
 
+from autoosd.agent.policy import is_traded
+from autoosd.errors import AutoosdError
 from autoosd.host import files
+from autoosd.host.document import Document
 from autoosd.kexec.image import Kernel
 from autoosd.knobs import Change
 from autoosd.schema import Model
-from autoosd.trial.document import Document
+from autoosd.settings import SecuritySettings, Settings
 from autoosd.trial.records import Campaign, Trial
 from autoosd.world.snapshot import Snapshot
 
@@ -22,6 +25,8 @@ class Promotion(Model):
     trial: int
     kernel: Kernel
     changes: list[Change]
+    live: bool = False  # runtime values on the stock kernel, so there is no jump
+    defences: list[str] = []
     ratio: float
     stock: str  # the identity of the kernel that it was proved against
     needs: Snapshot
@@ -32,15 +37,37 @@ class Promotion(Model):
     healthy_boot: str | None = None
     ailment: str = ""
 
-    def reason_to_drop(self, stock: str, drilled: bool, max_failures: int) -> str | None:
+    def reason_to_drop(self, stock: str, drilled: bool, settings: Settings) -> str | None:
         if stock != self.stock:
-            return f"the stock kernel was updated, and it lacks those fixes; {PROVE_AGAIN}"
-        if not drilled:
+            return f"the stock kernel was updated, and it was proved on the old one; {PROVE_AGAIN}"
+        if not (drilled or self.live):
             return "the drill no longer holds; run `autoosctl drill`, and promote it again"
-        if self.failures >= max_failures:
+        if why := _untraded(self.defences, settings.security):
+            return why
+        if self.failures >= settings.champion.max_failures:
             last = f" ({self.ailment})" if self.ailment else ""
             return f"{self.failures} boots in a row failed or ended uncleanly{last}; {PROVE_AGAIN}"
         return None
+
+
+def _untraded(defences: list[str], security: SecuritySettings) -> str | None:
+    lowered = [knob for knob in defences if not is_traded(knob, security)]
+    return (
+        f"it lowers {', '.join(lowered)}, which security.trade does not give up"
+        if lowered
+        else None
+    )
+
+
+def objection(trial: Trial, security: SecuritySettings, approved: bool) -> AutoosdError | None:
+    if why := _untraded(trial.defences, security):
+        return AutoosdError(why, 'name them there, and set security.policy = "trade"')
+    if trial.unclassified and not approved:
+        return AutoosdError(
+            f"nothing says whether these bear on security: {', '.join(trial.unclassified)}",
+            f"read `autoosctl show {trial.id}`, then run `autoosctl promote --approve`",
+        )
+    return None
 
 
 def of_trial(campaign: Campaign, trial: Trial, healthy: Snapshot) -> Promotion:
@@ -48,6 +75,8 @@ def of_trial(campaign: Campaign, trial: Trial, healthy: Snapshot) -> Promotion:
         trial=trial.id,
         kernel=trial.kernels["candidate"],
         changes=trial.changes,
+        live=trial.live,
+        defences=trial.defences,
         ratio=trial.against_stock.ratio if trial.against_stock else 1,
         stock=campaign.stock_identity,
         # A unit that had failed already is no news.

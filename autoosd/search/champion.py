@@ -10,6 +10,12 @@ from autoosd.knobs import Change
 
 class Result(Protocol):
     @property
+    def turn(self) -> int: ...
+
+    @property
+    def purpose(self) -> str: ...
+
+    @property
     def against_baseline(self) -> Comparison | None: ...
 
     @property
@@ -20,9 +26,9 @@ R = TypeVar("R", bound=Result)
 
 
 def champion(results: Iterable[R]) -> R | None:
-    """In the order given, each that beats its baseline, stock and the champion takes over."""
+    """In turn, each that beats its baseline, stock and the champion takes over."""
     best, best_ratio = None, 1.0
-    for result in results:
+    for result in sorted((r for r in results if r.purpose == "gain"), key=lambda r: r.turn):
         own, stock = result.against_baseline, result.against_stock
         proved = own and stock and own.verdict == stock.verdict == "better"
         if proved and stock and stock.low and stock.low > best_ratio:
@@ -37,5 +43,5 @@ def surviving(inherited: Iterable[Change], own: Iterable[Change], config: Config
         change
         for change in inherited
         if change.knob not in replaced
-        and (change.kind == "cmdline" or config.get(change.knob, "n") == change.new)
+        and (change.kind != "kconfig" or config.get(change.knob, "n") == change.new)
     ]

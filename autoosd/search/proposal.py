@@ -1,51 +1,99 @@
 """One search: ask the advisor, and keep what survives the checks."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from autoosd.agent.act import Outcome, act
+from autoosd.agent.act import act
 from autoosd.agent.advisor import Advisor, Situation
-from autoosd.agent.catalog import CatalogAdvisor
+from autoosd.agent.builtin import CatalogAdvisor, ranked
+from autoosd.agent.lessons import Lesson
+from autoosd.agent.policy import Policy
+from autoosd.agent.rules import Rules
 from autoosd.kconfig.config import Config
 from autoosd.kconfig.keep import KeepList
 from autoosd.kconfig.tree import Menu, Resolver
-from autoosd.knobs import Change, Refusal, of_kind
-from autoosd.settings import LlmSettings
+from autoosd.knobs import Change, Refusal
+from autoosd.settings import LlmSettings, SecuritySettings, Settings
 
 
 @dataclass(frozen=True)
-class Proposal:
-    parameters: list[Change]
-    symbols: list[Change]
-    config: Config  # resolved, with `symbols` applied
+class Candidate:
+    changes: list[Change]
+    config: Config  # resolved
     refused: list[Refusal]
+    # Knobs, among all that really change.
+    defences: list[str]
+    unclassified: list[str]
 
 
-def choose_advisor(llm: LlmSettings | None) -> Advisor:
+def choose_advisor(llm: LlmSettings | None, state_dir: Path) -> Advisor:
     if not llm:
         return CatalogAdvisor()
-    from autoosd.agent.walk import ModelAdvisor
+    # httpx is slow to import.
+    from autoosd.agent.model import ModelAdvisor, WithStandIn
+    from autoosd.llm.client import Client
 
-    return ModelAdvisor(llm)
+    model = ModelAdvisor(llm, Client.here(llm, state_dir))
+    return WithStandIn(model) if llm.unavailable == "catalog" else model
 
 
-def propose(
-    advisor: Advisor,
+def situate(
+    settings: Settings,
     base: Config,
     resolver: Resolver | None,
-    *,
-    objective: str,
-    seed: int,
-    pins: Sequence[str] = (),
-    in_use: Mapping[str, str] | None = None,
-    stock_parameters: Mapping[str, str] | None = None,
-    tried: Collection[str] = (),
-) -> Proposal:
-    """Without a resolver, only boot parameters are proposed."""
+    in_use: Mapping[str, str],
+    lessons: Sequence[Lesson] = (),
+    inherited: Sequence[Change] = (),
+) -> Situation:
+    """A first search from files alone. Without a resolver, no symbol is offered."""
     tree = resolver.tree(base) if resolver else Menu(title="Linux")
-    keep = KeepList(tree, pins, in_use)
-    advice = advisor.advise(
-        Situation(objective, seed, base, tree, keep, stock_parameters or {}, tried)
+    keep = KeepList(tree, settings.build.keep, in_use)
+    return Situation(
+        objective=settings.campaign.objective,
+        seed=settings.campaign.seed,
+        config=base,
+        tree=tree,
+        rules=Rules(keep, Policy(settings.security, keep, tree), lessons, inherited),
+        resolver=resolver,
+        kinds=[kind for kind in settings.campaign.kinds if resolver or kind != "kconfig"],
+        in_use=in_use,
     )
-    outcome = act(base, of_kind(advice, "kconfig"), resolver, keep) if resolver else Outcome(base)
-    return Proposal(of_kind(advice, "cmdline"), outcome.changes, outcome.config, outcome.refused)
+
+
+def candidate(situation: Situation, changes: Sequence[Change]) -> Candidate:
+    """The one way from anyone's wishes to something that may be tried."""
+    possible = [change for change in changes if change.kind in situation.kinds]
+    outcome = act(situation.config, possible, situation.resolver, situation.rules)
+    why = "that kind of knob is not tuned here"
+    refused = [Refusal(change=change, why=why) for change in changes if change not in possible]
+    classes = {
+        c.knob: situation.rules.policy.classify(c) for c in outcome.effects(situation.config)
+    }
+    return Candidate(
+        outcome.changes,
+        outcome.config,
+        [*refused, *outcome.refused],
+        defences=[knob for knob, found in classes.items() if found == "defence"],
+        unclassified=[knob for knob, found in classes.items() if found == "unclassified"],
+    )
+
+
+def propose(advisor: Advisor, situation: Situation) -> Candidate:
+    advice = advisor.advise(situation)
+    result = candidate(situation, advice.changes)
+    return replace(result, refused=[*advice.refused, *result.refused])
+
+
+def priced(situation: Situation) -> Iterator[Candidate]:
+    """Each defence that is up and has no price yet, lowered alone and in the cheapest way."""
+    defences = [entry for entry in ranked(situation) if entry.price == "defence"]
+    moves = [(entry, situation.move(entry)) for entry in defences]
+    dearer = {entry.like for entry, move in moves if move and move.kind in situation.kinds}
+    for entry, move in moves:
+        if move and entry.set not in dearer:
+            alone = SecuritySettings(policy="trade", trade=[move.knob])
+            policy = Policy(alone, situation.rules.keep, situation.tree)
+            trading = replace(situation, rules=replace(situation.rules, policy=policy))
+            if trading.is_open(move) and (result := candidate(trading, [move])).changes:
+                yield result

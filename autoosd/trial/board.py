@@ -11,10 +11,11 @@ from autoosd.bench import quick
 from autoosd.bench.sample import Sample
 from autoosd.build.kernels import Kernels
 from autoosd.errors import AutoosdError
-from autoosd.host import cmdline, hardware, kernel
+from autoosd.host import cmdline, files, hardware, kernel, runtime
 from autoosd.kconfig.config import Config
 from autoosd.kexec import home, image
 from autoosd.kexec.image import Kernel
+from autoosd.knobs import Change
 from autoosd.settings import Settings
 from autoosd.trial import evidence, examine, manners
 from autoosd.trial.evidence import Evidence
@@ -23,8 +24,11 @@ from autoosd.trial.records import Boot
 from autoosd.watchdog import arming
 from autoosd.watchdog.device import devices
 from autoosd.watchdog.recipe import Recipe, without_driver
-from autoosd.world import health
+from autoosd.world import health, survey
 from autoosd.world.snapshot import Snapshot
+from autoosd.world.survey import Survey
+
+_LIVE_CHAMPION = Path("/run/autoosd/champion")
 
 
 class Board(Protocol):
@@ -48,7 +52,23 @@ class Board(Protocol):
 
     def fed_since(self) -> float | None: ...
 
-    def obstacle(self) -> Obstacle | None: ...
+    def obstacle(self, reboots: bool = True) -> Obstacle | None: ...
+
+    def survey(self) -> Survey: ...
+
+    def runtime_values(self, knobs: Collection[str]) -> dict[str, str]: ...
+
+    def administered(self) -> set[str]: ...
+
+    def set_values(self, changes: Sequence[Change], undo_after: float | None) -> None:
+        """Raises KernelError if the kernel refuses one."""
+
+    def keep_values(self) -> None: ...
+
+    def restore_values(self) -> None: ...
+
+    def expect_champion(self) -> None:
+        """Have the champion's unit run in this boot, although there is no jump."""
 
     def drain(self) -> None: ...
 
@@ -140,8 +160,30 @@ class ThisMachine:
     def fed_since(self) -> float | None:
         return arming.held_since()
 
-    def obstacle(self) -> Obstacle | None:
-        return manners.obstacle(self._settings.manners)
+    def obstacle(self, reboots: bool = True) -> Obstacle | None:
+        return manners.obstacle(self._settings.manners, reboots=reboots)
+
+    def survey(self) -> Survey:
+        with quick.command(quick.compile_once(self._settings.build.cache_dir)) as workload:
+            return survey.take(workload)
+
+    def runtime_values(self, knobs: Collection[str]) -> dict[str, str]:
+        return runtime.read(knobs)
+
+    def administered(self) -> set[str]:
+        return runtime.administered()
+
+    def set_values(self, changes: Sequence[Change], undo_after: float | None) -> None:
+        runtime.apply(changes, undo_after)
+
+    def keep_values(self) -> None:
+        runtime.keep()
+
+    def restore_values(self) -> None:
+        runtime.undo()
+
+    def expect_champion(self) -> None:
+        files.write_text(_LIVE_CHAMPION, "")
 
     def drain(self) -> None:
         manners.run_hooks("drain", self._settings.manners)

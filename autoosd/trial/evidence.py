@@ -20,6 +20,7 @@ PSTORE = (Path("/sys/fs/pstore"), Path("/var/lib/systemd/pstore"))
 _JOURNAL_LINES, _PSTORE_LINES, _PSTORE_BYTES = 200, 100, 1 << 16
 _BY_GUARD = "SYSLOG_IDENTIFIER=autoosd-guard"
 _PANIC = re.compile(r"Kernel panic - not syncing: (.*)")
+_BY_SYSTEM = re.compile(r"\[[\d.]+\] (kernel|systemd(?!-logind|-resolved)[\w-]*|mount|modprobe): ")
 Reached = Literal["shutdown", "jump", "boot", "emergency", "health", "measurement"]
 _MOMENTS: dict[Reached, str] = {
     "shutdown": "in the shutdown before the jump",
@@ -38,6 +39,11 @@ class Evidence(Model):
     lease_lapsed: bool = False
     pstore: list[str] = []
     journal: list[str] = []
+
+    @property
+    def system_log(self) -> list[str]:
+        """Without what services and people have logged."""
+        return [line for line in self.journal if _BY_SYSTEM.match(line)] + self.pstore
 
     @property
     def reset_cause(self) -> str:

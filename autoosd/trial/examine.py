@@ -2,7 +2,7 @@
 
 import time
 
-from autoosd.host import systemd
+from autoosd.host import kernel, systemd
 from autoosd.settings import HealthSettings
 from autoosd.watchdog import arming
 from autoosd.world import health, snapshot
@@ -23,19 +23,22 @@ def await_start_up(rules: HealthSettings) -> None:
 def settled_snapshot(rules: HealthSettings) -> Snapshot:
     """One of a machine that is still starting would ask too little of the next kernel."""
     await_start_up(rules)
-    return snapshot.take()
+    taken = snapshot.take()
+    taken.boot_id, taken.logged = kernel.boot_id(), health.log_end()
+    return taken
 
 
 def ailments(before: Snapshot, rules: HealthSettings) -> list[str]:
     deadline = time.monotonic() + rules.timeout_seconds
+    since = before.logged if before.boot_id == kernel.boot_id() else 0
     while True:
-        if faults := health.kernel_faults(health.kernel_log(), rules.ignore):
+        if faults := health.kernel_faults(health.kernel_log(since), rules.ignore):
             return faults  # waiting mends none of these
         overdue = time.monotonic() > deadline
         # A unit can fail until start-up ends, so no earlier snapshot may pass.
         if overdue or not systemd.is_starting():
             found = health.regressions(before, snapshot.take(), rules.ignore)
-            if arming.held_since() is None:
+            if arming.current_lease() and arming.held_since() is None:
                 found.append("the guard does not hold the watchdog")
             if not found and (probe := next(health.failed_probes(rules), None)):
                 found.append(probe)

@@ -3,6 +3,7 @@
 from autoosd.host import systemd
 from autoosd.kexec import home
 from autoosd.trial import machine
+from autoosd.trial.board import Board
 from autoosd.trial.records import Campaign, Status
 from autoosd.trial.store import Store
 from autoosd.watchdog import arming
@@ -14,6 +15,12 @@ def release_machine() -> None:
     """Have the guard, if there is one, reboot into stock unless the daemon comes back first."""
     home.unload()
     arming.set_deadline(_RESTART_GRACE_SECONDS)
+
+
+def restore(store: Store, board: Board) -> None:
+    if store.drained:
+        board.restore()
+        store.mark_drained(False)
 
 
 def return_to_service(store: Store) -> None:

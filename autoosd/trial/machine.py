@@ -5,7 +5,7 @@ stored and the kernel that is running, what comes next?
 """
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from autoosd.settings import CampaignSettings
@@ -18,9 +18,11 @@ BARREN_ROUND_LIMIT = 2
 
 class Step(enum.Enum):
     PROPOSE = enum.auto()
+    LEARN = enum.auto()
     START = enum.auto()
     BUILD = enum.auto()
     JUMP = enum.auto()
+    TAKE_TURN = enum.auto()
     ARRIVE = enum.auto()
     CHECK = enum.auto()
     MEASURE = enum.auto()
@@ -65,7 +67,19 @@ class Obstacle:
 
 
 def current_trial(trials: Sequence[Trial]) -> Trial | None:
-    return next((trial for trial in trials if trial.phase != "ended"), None)
+    """A correction goes ahead of what was queued before the failure."""
+    unfinished = (trial for trial in trials if trial.phase != "ended")
+    return min(unfinished, key=lambda t: (t.phase == "queued", not t.corrects), default=None)
+
+
+def unlearnt(campaign: Campaign, trials: Sequence[Trial]) -> list[Trial]:
+    ended = (trial for trial in trials if trial.phase == "ended" and trial.purpose != "probe")
+    return [trial for trial in ended if trial.id not in campaign.learnt]
+
+
+def trials_counted(trials: Iterable[Trial]) -> int:
+    """A failed trial and all that corrects it count as one."""
+    return sum(not trial.corrects for trial in trials)
 
 
 def decide(
@@ -95,14 +109,20 @@ def decide(
         return Step.JUMP if booting and _was_measured([booting], running) else Step.GO_HOME
     if not active:
         return Step.EXIT
+    probing = trial is not None and trial.purpose == "probe"
+    if (campaign.correction or unlearnt(campaign, trials)) and not probing:
+        return Step.LEARN if running.stock == campaign.stock_identity else Step.FINISH
     if reason_to_finish(campaign, trials, running, budget, drill):
         return Step.FINISH
     if not trial and campaign.purpose != "drill":
         return Step.PROPOSE  # first, so that a builder works during the drill
+    steps = {"queued": Step.START, "building": Step.BUILD}
+    if trial and trial.live:
+        return steps.get(trial.phase, Step.TAKE_TURN)
     if not trial or not drill or not drill.clears(running.machine):
         failed = drill and drill.stage == "failed" and drill.machine == running.machine
         return Step.REFUSE if failed else Step.DRILL
-    return {"queued": Step.START, "building": Step.BUILD}.get(trial.phase, Step.JUMP)
+    return steps.get(trial.phase, Step.JUMP)
 
 
 def _was_measured(trials: Sequence[Trial], running: Running) -> bool:
@@ -137,9 +157,10 @@ def reason_to_finish(
     trial = current_trial(trials)
     if trial and trial.phase != "queued":
         return None  # a trial that has started is finished, whatever the budget
-    if campaign.purpose == "reprove" and campaign.rounds and not trial:
-        return "the champion's changes have been tried again"
-    if sum(trial.phase == "ended" for trial in trials) >= budget.trials:
+    if campaign.purpose != "tune" and campaign.rounds and not trial:
+        return "the given changes have been tried" if trials else "no given change can be tried"
+    spent = trials_counted(t for t in trials if t.phase == "ended") >= budget.trials
+    if spent and not (trial and trial.corrects):
         return "its budget of trials is spent"
     if hours_spent(trials) >= budget.hours:
         return "its budget of hours is spent"
@@ -162,6 +183,13 @@ def hours_spent(trials: Sequence[Trial]) -> float:
 def schedule(roles: Sequence[Role], boots: int) -> list[Role]:
     """Forwards, then backwards, and so on: slow drift then falls on every kernel alike."""
     return [role for turn in range(boots) for role in (roles[::-1] if turn % 2 else roles)]
+
+
+def probe_schedule(failed: Trial) -> list[Role]:
+    """The fewest boots that can show the same failure."""
+    if not failed.boots:
+        return []
+    return ["candidate"] if failed.boots[-1].role == "candidate" else ["candidate", "stock"]
 
 
 def void_boot(trial: Trial, cause: str) -> None:

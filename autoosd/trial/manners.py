@@ -63,9 +63,9 @@ def battery() -> str | None:
 
 
 def obstacle(
-    settings: MannersSettings, now: Callable[[], datetime] = datetime.now
+    settings: MannersSettings, now: Callable[[], datetime] = datetime.now, reboots: bool = True
 ) -> Obstacle | None:
-    for check in (users, packages, inhibitors, battery):
+    for check in (users, packages, inhibitors, battery) if reboots else (packages, battery):
         if check.__name__ not in settings.ignore and (why := check()):
             return Obstacle(why, any_reboot=True)
     if settings.windows and not any(now() in Window.parse(text) for text in settings.windows):

@@ -5,24 +5,46 @@ from typing import Literal
 from autoosd.bench.sample import Sample
 from autoosd.bench.verdict import Comparison
 from autoosd.kexec.image import Kernel
-from autoosd.knobs import Change, Refusal
+from autoosd.knobs import KINDS, Change, Kind, Refusal
 from autoosd.schema import Model
 from autoosd.world.snapshot import Snapshot
+from autoosd.world.survey import Survey
 
 Role = Literal["stock", "baseline", "candidate"]
 Status = Literal["active", "paused", "finished", "stopped", "failed"]
-Purpose = Literal["tune", "drill", "reprove"]
-Outcome = Literal["measured", "failed", "abandoned"]
+Purpose = Literal["tune", "drill", "reprove", "try"]
+Outcome = Literal["measured", "passed", "failed", "abandoned"]
 # A `void` boot was cut short by something that says nothing about its kernel.
 BootPhase = Literal["jumping", "checking", "measuring", "measured", "failed", "void"]
+
+
+class Request(Model):
+    """What a person has asked the daemon's next start to do."""
+
+    version: Literal[1] = 1
+    purpose: Purpose = "tune"
+    given: list[Change] = []
+
+
+class ProbeResult(Model):
+    knobs: list[str]
+    failed: bool
+
+
+class Correction(Model):
+    trial: int
+    suspects: list[str]
+    results: list[ProbeResult] = []
+    probing: list[str] = []  # the knobs of the campaign's latest trial, until its result is taken
 
 
 class Campaign(Model):
     id: int = 0
     status: Status = "active"
-    note: str = ""  # why it is not active
+    note: str = ""  # why it is not active, or what it waits for
     purpose: Purpose = "tune"
-    given: list[Change] = []  # what to prove again
+    given: list[Change] = []  # what to try, where no advisor is asked
+    kinds: list[Kind] = list(KINDS)
     objective: str
     advisor: str
     started: float
@@ -35,6 +57,10 @@ class Campaign(Model):
     rounds: int = 0
     barren_rounds: int = 0  # in a row
     refused: list[Refusal] = []
+    refused_on: str | None = None  # the stored config on which they were
+    survey: Survey | None = None
+    learnt: list[int] = []  # the trials whose lessons have been drawn
+    correction: Correction | None = None
     resets: int = 0  # since a candidate was last measured
     working_in: str | None = None  # the boot at home that is not expected to end
 
@@ -63,7 +89,15 @@ class Trial(Model):
     id: int = 0
     campaign: int
     advisor: str
+    # The `price` of a defence is measured and never promoted. A `probe` only has to work.
+    purpose: Literal["gain", "price", "probe"] = "gain"
+    corrects: int | None = None  # the failed trial of whose changes it has a part
+    live: bool = False  # it needs no reboot, and each of its "boots" is a turn on stock
+    turn: int = 0  # in the order of starting
     changes: list[Change]
+    inherited: int = 0  # so many of the first changes are a champion's
+    defences: list[str] = []  # knobs that lower one
+    unclassified: list[str] = []
     config: str | None = None  # a stored config; None for boot parameters on the stock kernel
     baseline: str | None = None  # the stored config that `config` is judged against
     phase: Literal["queued", "building", "booting", "ended"] = "queued"
@@ -76,6 +110,10 @@ class Trial(Model):
     against_baseline: Comparison | None = None
     against_stock: Comparison | None = None
     seconds: dict[str, float] = {}
+
+    @property
+    def own(self) -> list[Change]:
+        return self.changes[self.inherited :]
 
     @property
     def open_boot(self) -> Boot | None:

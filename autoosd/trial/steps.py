@@ -56,7 +56,8 @@ class Steps:
                     self._add_kernel(kernels, "candidate", trial.config)
         if trial.phase == "building":
             trial.kernels = {str(role): kernel for role, kernel in kernels.items()}
-            trial.schedule = machine.schedule(list(kernels), self.settings.bench.boots)
+            if trial.purpose != "probe":
+                trial.schedule = machine.schedule(list(kernels), self.settings.bench.boots)
             trial.phase = "booting"
         self._commit()
 
@@ -113,6 +114,24 @@ class Steps:
             return False
         return True
 
+    def take_turn(self) -> None:
+        """What a boot is to other trials, with runtime values in place of a jump."""
+        trial, boot_id = self.trial, self.board.running().boot_id
+        self.board.restore_values()  # the daemon may have died just after the last turn
+        with self._timed("health"):
+            trial.before = self.board.prepare()
+        role = trial.schedule[trial.measured]
+        turn = Boot(role=role, nonce="none", origin=boot_id, jumped_at=time.time())
+        turn.phase, turn.boot_id, turn.old_pstore = "checking", boot_id, self.board.pstore_marks()
+        trial.boots.append(turn)
+        self._commit()
+        try:
+            self.check()
+            if turn.open:
+                self.measure()
+        finally:
+            self.board.restore_values()
+
     def arrive(self) -> None:
         boot = self._count_jump()
         boot.phase, boot.boot_id = "checking", self.board.running().boot_id
@@ -121,12 +140,19 @@ class Steps:
         self.board.claim(examine.longest_seconds(self.settings.health))
 
     def check(self) -> None:
+        trial, checking = self.trial, examine.longest_seconds(self.settings.health)
+        measuring = self.settings.bench.quiet_seconds + RUN_SECONDS + checking
+        if trial.boots[-1].role == "candidate" and (values := of_kind(trial.changes, "sysctl")):
+            try:
+                self.board.set_values(values, checking + measuring if trial.live else None)
+            except KernelError as error:
+                self._fail_here(error.cause)
+                return
         self._report(Event.CHECKING, "checking the machine's health")
         if self._is_healthy("the health check failed"):
-            self.trial.boots[-1].phase = "measuring"
+            trial.boots[-1].phase = "measuring"
             self._commit()
-            measuring = self.settings.bench.quiet_seconds + RUN_SECONDS
-            self.board.claim(measuring + examine.longest_seconds(self.settings.health))
+            self.board.claim(measuring)
 
     def _is_healthy(self, otherwise: str) -> bool:
         assert self.trial.before
@@ -161,15 +187,19 @@ class Steps:
 
     def judge(self) -> None:
         trial, margin = self.trial, self.settings.bench.margin_percent
-        stock, candidate = trial.samples("stock"), trial.samples("candidate")
-        trial.against_baseline = compare(trial.samples("baseline") or stock, candidate, margin)
-        trial.against_stock = compare(stock, candidate, margin)
-        trial.end("measured")
+        if trial.purpose == "probe":
+            trial.end("passed")
+        else:
+            stock, candidate = trial.samples("stock"), trial.samples("candidate")
+            trial.against_baseline = compare(trial.samples("baseline") or stock, candidate, margin)
+            trial.against_stock = compare(stock, candidate, margin)
+            trial.end("measured")
         self._commit()
 
     def cancel_jump(self) -> None:
         self.board.cancel_jump()
-        self._void("the jump did not happen")
+        self.board.restore_values()
+        self._void("the daemon died" if self.trial.live else "the jump did not happen")
 
     def record_reset(self) -> None:
         boot = self.trial.boots[-1]
@@ -212,7 +242,7 @@ class Steps:
             verdict = trial.against_baseline
             report(
                 Event.TRIAL_ENDED,
-                f"trial {trial.id} {trial.outcome}: {verdict or trial.cause}",
+                f"trial {trial.id} {trial.outcome}: {verdict or trial.cause or 'the probe works'}",
                 trial=trial.id,
                 outcome=trial.outcome,
                 verdict=verdict.verdict if verdict else "",
@@ -221,7 +251,7 @@ class Steps:
     def _report(self, event: Event, text: str) -> None:
         trial = self.trial
         boot, boots = trial.measured + 1, len(trial.schedule)
-        message = f"trial {trial.id}, boot {boot} of {boots}: {text}"
+        message = f"trial {trial.id}, {'turn' if trial.live else 'boot'} {boot} of {boots}: {text}"
         report(event, message, trial=trial.id, boot=boot, boots=boots, role=trial.boots[-1].role)
 
     @contextmanager

@@ -5,22 +5,20 @@ import sqlite3
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import get_args
 
 from autoosd.errors import AutoosdError
-from autoosd.host import files
+from autoosd.host import database, files
+from autoosd.host.document import Document
 from autoosd.kconfig import config as configs
 from autoosd.kconfig.config import Config
 from autoosd.schema import M, SchemaError
-from autoosd.trial.document import Document
 from autoosd.trial.evidence import Evidence
-from autoosd.trial.records import Campaign, Purpose, Trial
+from autoosd.trial.records import Campaign, Request, Trial
 from autoosd.watchdog.drill import Drill
 
 FORMAT_VERSION = 1
 _RESERVE_BYTES = 4 << 20
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
+_TABLES = """
 CREATE TABLE campaigns (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE trials (
     id INTEGER PRIMARY KEY,
@@ -30,8 +28,6 @@ CREATE TABLE trials (
 CREATE INDEX trials_by_campaign ON trials (campaign);
 CREATE TABLE configs (digest TEXT PRIMARY KEY, text TEXT NOT NULL);
 CREATE TABLE modules (name TEXT PRIMARY KEY);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
 """
 
 
@@ -46,24 +42,15 @@ class Store:
         self.directory = directory
         self._marker, self._reserve = directory / "active", directory / "reserve"
         self.drill = Document(directory / "drill.json", Drill)
-        path = directory.absolute() / "state.sqlite"
-        if writable:
-            directory.mkdir(parents=True, exist_ok=True)
-        # `rw` falls back to reading for those who may not write, and never creates the file.
-        uri = f"{path.as_uri()}?mode={'rwc' if writable else 'rw'}"
-        self._db = _connect(uri if writable or path.exists() else ":memory:")
-        version = self._db.execute("PRAGMA user_version").fetchone()[0]
-        if version > FORMAT_VERSION:
-            self.close()
-            raise AutoosdError(
-                f"{path} has format {version}, and this autoosd knows only {FORMAT_VERSION}",
-                "install the newer autoosd that wrote it",
-            )
-        if version == 0:
-            if not writable:
-                self.close()
-                self._db = _connect(":memory:")
-            self._db.executescript(_SCHEMA)
+        self.request = Document(directory / "request.json", Request)
+        self._db = database.connect(directory / "state.sqlite", FORMAT_VERSION, _TABLES, writable)
+
+    def detach(self) -> None:
+        """From here on, what is saved stays in memory."""
+        copy = sqlite3.connect(":memory:", isolation_level=None)
+        self._db.backup(copy)
+        self._db.close()
+        self._db = copy
 
     def close(self) -> None:
         self._db.close()
@@ -147,18 +134,6 @@ class Store:
     def mark_drained(self, drained: bool) -> None:
         _mark(self.directory / "drained", drained)
 
-    @property
-    def request(self) -> Purpose | None:
-        """What a person has asked the daemon's next start to do."""
-        text = files.read_attribute(self.directory / "request")
-        return next((purpose for purpose in get_args(Purpose) if purpose == text), None)
-
-    def set_request(self, purpose: Purpose | None) -> None:
-        if purpose:
-            files.write_text(self.directory / "request", purpose)
-        else:
-            _mark(self.directory / "request", False)
-
     def evidence(self, trial: int, boot: int) -> Document[Evidence]:
         # Only for root, like the logs that it quotes.
         return Document(self.directory / f"evidence/{trial}-{boot}.json", Evidence, private=True)
@@ -170,11 +145,3 @@ def _mark(marker: Path, wanted: bool) -> None:
     else:
         marker.unlink(missing_ok=True)
     files.sync(marker.parent)
-
-
-def _connect(uri: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None)
-    # A rollback journal, because WAL would need readers to write. EXTRA also syncs its removal,
-    # which is the moment of commit.
-    connection.execute("PRAGMA synchronous = EXTRA")
-    return connection

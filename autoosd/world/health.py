@@ -40,8 +40,16 @@ def regressions(before: Snapshot, after: Snapshot, ignore: Sequence[str] = ()) -
     return found
 
 
-def kernel_log(device: str = "/dev/kmsg") -> Iterator[str]:
+def kernel_log(since: int = 0, device: str = "/dev/kmsg") -> Iterator[str]:
     """The kernel's own messages in this boot, without what programs wrote there."""
+    return (text for number, own, text in _records(device) if own and number >= since)
+
+
+def log_end(device: str = "/dev/kmsg") -> int:
+    return max((number + 1 for number, _, _ in _records(device)), default=0)
+
+
+def _records(device: str) -> Iterator[tuple[int, bool, str]]:
     descriptor = os.open(device, os.O_RDONLY | os.O_NONBLOCK)
     try:
         while True:
@@ -51,8 +59,8 @@ def kernel_log(device: str = "/dev/kmsg") -> Iterator[str]:
                 continue
             except BlockingIOError:
                 return
-            if int(prefix.partition(b",")[0]) < 8:
-                yield text.decode(errors="replace")
+            priority, number = map(int, prefix.split(b",")[:2])
+            yield number, priority < 8, text.decode(errors="replace")
     finally:
         os.close(descriptor)
 

@@ -24,6 +24,8 @@ _TAINTS = {4: "machine-check", 5: "bad-page", 7: "oops", 9: "warning", 14: "soft
 class Snapshot(Model):
     version: int = 1
     entries: dict[str, str]  # such as "unit:ssh.service": "running"
+    boot_id: str = ""
+    logged: int = 0  # the number that the kernel's next message would get
 
 
 def take() -> Snapshot:

@@ -10,12 +10,16 @@ from autoosd.settings import CACHE_DIR
 
 @pytest.fixture
 def lab_dir(request):
+    return own_lab_dir(request.node.name)
+
+
+def own_lab_dir(name):
     """A lab with runs of its own, which shares the Debian root and the builds of the usual one.
 
     It stays after the test, for its logs.
     """
     shared = CACHE_DIR / "lab"
-    folder = shared / "runs/tests" / request.node.name
+    folder = shared / "runs/tests" / name
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("roots", "builder"):
         (shared / name).mkdir(exist_ok=True)

@@ -17,10 +17,8 @@ MISTAKES = {
     "campaign.trails = 3": "unknown name campaign.trails (did you mean trials?); docs/settings.md",
     'build.source = "/nowhere"': "the kernel source /nowhere does not exist; name a kernel source",
     'stock.config = "/etc/passwd"': "/etc/passwd is not a kernel config: it sets no CONFIG_",
-    'llm = {base_url = "http://127.0.0.1:9/v1", model = "m"}\ncampaign.kconfig = false': (
-        "cannot reach the model at http://127.0.0.1:9/v1"
-    ),
 }
+NO_MODEL = 'llm = {base_url = "http://127.0.0.1:9/v1", model = "m"}\ncampaign.kconfig = false'
 LOAD_AND_UNLOAD = """
 kexec --load --kexec-syscall-auto /boot/vmlinuz-*
 cat /sys/kernel/kexec_loaded
@@ -68,7 +66,9 @@ def wait_until_home(guest):
 @pytest.mark.long
 def test_each_error_is_explained_and_loses_nothing(lab, broken_compiler):
     """Run it after the short campaign, which leaves the baseline built."""
-    plan = Plan(board="lean", hang=1)  # the quickest way to the second trial
+    # The quickest way to a trial that builds.
+    shortcuts = ["campaign.sysctl = false", "campaign.correct = false"]
+    plan = Plan(board="lean", trials=2, hang=1, set=shortcuts)
     lab.prepare(plan, print)
     broken_compiler()
     with lab.powered(plan, print) as guest:
@@ -78,7 +78,9 @@ def test_each_error_is_explained_and_loses_nothing(lab, broken_compiler):
         for text, message in MISTAKES.items():
             shell(guest, f"echo {shlex.quote(text)} >{settings}; systemctl start autoosd || true")
             wait_for(guest, Event.ERROR, message)
-        assert json.loads(shell(guest, "autoosctl status --json"))["status"] == "paused"
+        shell(guest, f"echo {shlex.quote(NO_MODEL)} >{settings}; systemctl start autoosd")
+        wait_for(guest, Event.WAITING, "cannot reach the model at http://127.0.0.1:9/v1")
+        assert "active: waiting: cannot reach" in shell(guest, "autoosctl status")
 
         # The objective makes a candidate that no earlier run has built.
         shell(guest, f"cat /root/autoosd.toml >{settings}; autoosctl stop")

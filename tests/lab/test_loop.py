@@ -23,9 +23,10 @@ def autoosctl(tmp_path):
 @pytest.mark.lab
 def test_a_hang_an_interruption_and_a_built_kernel(autoosctl, lab_dir):
     run = [autoosctl, "lab", "run", "--dir", lab_dir, "--board", "lean", "--json"]
+    first = ["--fresh", "--hang", "2", "--set", "campaign.correct=false"]
     pipes = {"cwd": "/", "text": True, "stdout": subprocess.PIPE}
     children = []
-    with subprocess.Popen([*run, "--fresh", "--hang", "1"], stderr=subprocess.PIPE, **pipes) as lab:
+    with subprocess.Popen([*run, *first], stderr=subprocess.PIPE, **pipes) as lab:
         for line in lab.stderr:
             print(line, end="", file=sys.stderr)
             if "asking the catalog" in line and not children:
@@ -36,7 +37,8 @@ def test_a_hang_an_interruption_and_a_built_kernel(autoosctl, lab_dir):
     assert not psutil.wait_procs(children, timeout=10)[1]
 
     result = json.loads(subprocess.run(run, check=True, **pipes).stdout)
-    hung, built = result["trials"]
+    live, hung, built = result["trials"]
+    assert (live["outcome"], live["changes"][0]["knob"][:7]) == ("measured", "sysctl:")
     assert (result["status"], result["watchdog_resets"]) == ("finished", 3)  # two in the drill
     assert (result["drill"]["stage"], result["drill"]["recipe"]["lock"]) == ("passed", True)
     assert (hung["outcome"], hung["changes"][0]["knob"][:8]) == ("failed", "cmdline:")

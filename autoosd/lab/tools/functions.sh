@@ -24,12 +24,17 @@ boots_with() {
     ln -sf lab-kexec /usr/local/sbin/kexec
 }
 
+# hook FOLDER COMMAND: have autoosd run this from that folder of scripts.
+hook() {
+    mkdir -p "/etc/autoosd/$1"
+    printf '#!/bin/sh\n%s\n' "$2" >"/etc/autoosd/$1/lab"
+    chmod +x "/etc/autoosd/$1/lab"
+}
+
 # health_script COMMAND: run this in the candidate's health check.
 health_script() {
-    mkdir -p /etc/autoosd/health.d
-    printf '#!/bin/sh\ngrep -q %s /proc/cmdline || exit 0\n%s\n' "$candidate" "$1" \
-        >/etc/autoosd/health.d/lab
-    chmod +x /etc/autoosd/health.d/lab
+    hook health.d "grep -q $candidate /proc/cmdline || exit 0
+$1"
 }
 
 # in_benchmark COMMAND: run this beside the candidate's benchmark, once.

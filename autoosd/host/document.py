@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic
 
-from autoosd.errors import AutoosdError
+from autoosd.errors import AutoosdError, NewerFormat
 from autoosd.host import files
 from autoosd.schema import M, SchemaError, parse_json
 
@@ -22,10 +22,7 @@ class Document(Generic[M]):
             data = parse_json(self.path.read_bytes())
             version = data.get("version") if isinstance(data, dict) else None
             if isinstance(version, int) and version > _VERSION:
-                raise AutoosdError(
-                    f"{self.path} has format {version}, and this autoosd knows only {_VERSION}",
-                    "install the newer autoosd that wrote it",
-                )
+                raise NewerFormat(self.path, version, _VERSION)
             return self.model.load(data)
         except FileNotFoundError:
             return None

@@ -1,0 +1,190 @@
+"""Each question to the model, cut to fit, and the reading of its answer.
+
+An answer is only ever used to look up something that was offered. The model's own words are kept
+as a reason, and reach no config and no command line.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from string import Template
+from typing import TypeVar
+
+from autoosd.agent.advisor import Failure, Situation
+from autoosd.agent.offers import Offer
+from autoosd.errors import one_line
+from autoosd.host.data import PACKAGE_DIR
+from autoosd.knobs import Change
+from autoosd.llm.question import Allowance, Json, Oracle, Question, tokens
+
+T = TypeVar("T")
+PICKS_PER_PAGE = 4
+_MENUS_KEPT = 5
+_SUSPECTS = 3
+_MOST_LISTED = 64
+_LESSONS_SHOWN = 8
+_EFFECT = {"type": "string", "enum": ["raises", "lowers", "none"]}
+
+
+@dataclass
+class Pick:
+    offer: Offer
+    change: Change
+    explanation: str = ""
+
+    def __str__(self) -> str:
+        earlier = f" You explained: {self.explanation}" if self.explanation else ""
+        return f"- {self.change.assignment}: {self.offer.text}{earlier}"
+
+
+@cache
+def _template(name: str) -> Template:
+    return Template((PACKAGE_DIR / "agent/prompts" / f"{name}.txt").read_text(encoding="utf-8"))
+
+
+def _object(**properties: Json) -> Json:
+    required = list(properties)
+    return Json(type="object", properties=properties, required=required, additionalProperties=False)
+
+
+def _list_of(key: str, item: Json, most: int, least: int = 0) -> Json:
+    return _object(**{key: Json(type="array", items=item, minItems=least, maxItems=most)})
+
+
+def _one_of(words: Sequence[str]) -> Json:
+    return Json(type="string", enum=list(dict.fromkeys(words)))
+
+
+def _lines(items: Sequence[object]) -> str:
+    return "\n".join(map(str, items))
+
+
+def _word(answer: object, key: str) -> str:
+    value = answer.get(key) if isinstance(answer, dict) else None
+    return value.strip() if isinstance(value, str) else ""
+
+
+def _clip(text: str, room: int) -> str:
+    while tokens(text) > room:
+        text = text[: len(text) * 9 // 10]
+    return text
+
+
+@dataclass
+class Asker:
+    oracle: Oracle
+    allowance: Allowance
+    background: str = ""
+
+    def brief(self, situation: Situation, side_effects: Sequence[Change] = ()) -> None:
+        """Set what heads each question: the most telling lines of each sort that have room."""
+        room, survey = self.oracle.room, situation.survey
+        newest = situation.rules.lessons[::-1]
+        sorts = [
+            survey.hardware,
+            survey.hot_spots,
+            [
+                f"Measured {lesson.detail}: {' '.join(lesson.changes)}"
+                for lesson in newest
+                if lesson.finding != "fails"
+            ][:_LESSONS_SHOWN],
+            [
+                f"Failed: {' '.join(lesson.changes)} ({lesson.detail})"
+                for lesson in newest
+                if lesson.finding == "fails"
+            ][:_LESSONS_SHOWN],
+            [f"Just changed: {' '.join(c.setting for c in side_effects)}"] * bool(side_effects),
+        ]
+        goal = _clip(self.oracle.clean(one_line(situation.objective, 500)), room // 5)
+        lines, left = [f"The goal: {goal}"], room // 4
+        for line in filter(None, itertools.chain(*itertools.zip_longest(*sorts))):
+            # Cleaned before it is cut, since half of a secret no longer looks like one.
+            line = _clip(self.oracle.clean(one_line(line, 2000)), room // 16)
+            if (left := left - tokens(line)) >= 0:
+                lines.append(line)
+        self.background = _lines(lines)
+
+    def _question(self, step: str, schema: Json, **blanks: object) -> Question:
+        prompt = _template(step).substitute(blanks, background=self.background)
+        return Question(step, _template("system").template, self.oracle.clean(prompt), schema)
+
+    def _fitting(self, make: Callable[[Sequence[T]], Question], items: Sequence[T]) -> Sequence[T]:
+        """As many of the first items as a question has room for."""
+        low, high = 0, min(len(items), _MOST_LISTED)
+        while low < high:
+            middle = (low + high + 1) // 2
+            fits = make(items[:middle]).tokens <= self.oracle.room
+            low, high = (middle, high) if fits else (low, middle - 1)
+        return items[:low]
+
+    def _ask(self, question: Question, key: str) -> list[object]:
+        answers = self.oracle.ask(question, self.allowance).get(key)
+        return answers[:_MOST_LISTED] if isinstance(answers, list) else []
+
+    def prune(self, menus: Sequence[str]) -> list[int]:
+        """The indices of those to keep."""
+
+        def make(shown: Sequence[str]) -> Question:
+            number = Json(type="integer", enum=list(range(1, len(shown) + 1)))
+            listing = _lines([f"{n}. {one_line(menu, 200)}" for n, menu in enumerate(shown, 1)])
+            schema = _list_of("menus", number, _MENUS_KEPT)
+            return self._question("prune", schema, menus=listing, most=_MENUS_KEPT)
+
+        shown = self._fitting(make, menus)
+        indices = {str(index + 1): index for index in range(len(shown))}
+        named = (str(answer) for answer in self._ask(make(shown), "menus")) if shown else ()
+        return [indices[name] for name in dict.fromkeys(named) if name in indices][:_MENUS_KEPT]
+
+    def propose(self, offers: Sequence[Offer]) -> tuple[list[Pick], int]:
+        """The picks, and how many of the offers are dealt with."""
+
+        def make(shown: Sequence[Offer]) -> Question:
+            settings = _one_of([move.assignment for offer in shown for move in offer.moves])
+            schema = _list_of("options", _object(setting=settings, effect=_EFFECT), PICKS_PER_PAGE)
+            return self._question("propose", schema, options=_lines(shown), most=PICKS_PER_PAGE)
+
+        shown = self._fitting(make, offers)
+        picks: dict[str, Pick] = {}
+        for answer in self._ask(make(shown), "options") if shown else ():
+            for offer in shown if _word(answer, "effect").lower() == "raises" else ():
+                if change := offer.pick(_word(answer, "setting")):
+                    picks.setdefault(offer.key, Pick(offer, change))
+        return list(picks.values())[:PICKS_PER_PAGE], max(len(shown), 1)
+
+    def judge(self, picks: Sequence[Pick], explain: bool = True) -> Iterator[Pick]:
+        """Those on which the model, asked again, gives the same answer and no other."""
+
+        def make(shown: Sequence[Pick]) -> Question:
+            setting = _one_of([pick.change.assignment for pick in shown])
+            words = {"explanation": Json(type="string", maxLength=200)} if explain else {}
+            item = _object(setting=setting, **words, effect=_EFFECT)
+            schema = _list_of("options", item, len(shown), least=len(shown))
+            return self._question(
+                "explain" if explain else "recheck", schema, options=_lines(shown)
+            )
+
+        shown = self._fitting(make, picks)
+        answers = self._ask(make(shown), "options") if shown else []
+        for pick in shown:
+            name = pick.change.assignment.lower()
+            own = [answer for answer in answers if _word(answer, "setting").lower() == name]
+            if {_word(answer, "effect").lower() for answer in own} == {"raises"}:
+                yield replace(pick, explanation=one_line(_word(own[0], "explanation"), 200))
+
+    def suspects(self, failure: Failure) -> list[str]:
+        cause = _clip(self.oracle.clean(failure.cause), self.oracle.room // 8)
+
+        def make(changes: Sequence[Change], log: Sequence[str]) -> Question:
+            names = [change.assignment for change in changes]
+            schema = _list_of("suspects", _one_of(names), _SUSPECTS)
+            blanks = {"changes": _lines(names), "log": _lines(log[::-1]) or "(nothing)"}
+            return self._question("correct", schema, cause=cause, most=_SUSPECTS, **blanks)
+
+        changes = self._fitting(lambda some: make(some, []), failure.changes)
+        log = self._fitting(lambda last: make(changes, last), failure.log[::-1])
+        knobs = {name.lower(): c.knob for c in changes for name in (c.assignment, c.knob)}
+        named = (
+            str(answer).strip().lower() for answer in self._ask(make(changes, log), "suspects")
+        )
+        return list(dict.fromkeys(knobs[name] for name in named if name in knobs))[:_SUSPECTS]

@@ -1,0 +1,57 @@
+"""The atomic operations on the Kconfig tree, which changes shape as options are set."""
+
+from collections.abc import Sequence
+
+from autoosd.agent.act import Outcome, act
+from autoosd.agent.advisor import Situation
+from autoosd.kconfig.config import difference
+from autoosd.kconfig.tree import Menu, Option
+from autoosd.knobs import Change, Refusal
+
+Place = tuple[str, ...]  # the titles on the way from the top
+
+
+class Cursor:
+    def __init__(self, situation: Situation) -> None:
+        self._situation = situation
+        self._stack, self._options = [situation.tree], situation.options
+        self._outcome = Outcome(situation.config)
+        self._last: list[Change] = []
+
+    @property
+    def menu(self) -> Menu:
+        return self._stack[-1]
+
+    @property
+    def changes(self) -> list[Change]:
+        """The requests that stand."""
+        return self._outcome.changes
+
+    def where(self) -> Place:
+        return tuple(menu.title for menu in self._stack[1:])
+
+    def descend(self, number: int) -> None:
+        self._stack.append(self.menu.menus[number])
+
+    def up(self) -> None:
+        del self._stack[max(len(self._stack) - 1, 1) :]
+
+    def describe(self, knob: str) -> Option | None:
+        """None while the option is hidden."""
+        return self._options.get(knob)
+
+    def set(self, changes: Sequence[Change]) -> list[Refusal]:
+        """Each change is made whole, or refused. Afterwards the cursor is at the top."""
+        situation, before = self._situation, self._outcome.config
+        wanted = [*self.changes, *changes]
+        self._outcome = act(situation.config, wanted, situation.resolver, situation.rules)
+        self._last = difference(before, self._outcome.config)
+        del self._stack[1:]
+        if self._last and situation.resolver:
+            self._stack = [situation.resolver.tree(self._outcome.config)]
+            self._options = {option.knob: option for option in self.menu.walk()}
+        return self._outcome.refused
+
+    def last_changes(self) -> list[Change]:
+        """All that the last `set` really changed."""
+        return self._last

@@ -1,0 +1,95 @@
+"""Facts from earlier trials, kept for later campaigns."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from autoosd.errors import InputError, NewerFormat, one_line
+from autoosd.host import files
+from autoosd.host.document import Document
+from autoosd.schema import Model, SchemaError, parse_json
+
+Finding = Literal["fails", "worse", "same", "unsure", "better"]
+MOST_LESSONS = 2000
+_FILE_LIMIT = 4 << 20
+_ASSIGNMENT = re.compile(
+    r"CONFIG_\w{1,100}=-?\w{1,20}|(cmdline|sysctl|sysfs):[\w./*-]{1,200}(=[\w .,:-]{1,200})?",
+    re.ASCII,
+)
+_HINT = "give a file that `autoosctl lessons export` wrote"
+
+
+class Lesson(Model):
+    id: int = 0
+    finding: Finding
+    changes: list[str]  # assignments; the finding holds for all of them together
+    detail: str = Field(default="", max_length=1500)  # the cause, or the ratio
+    kernel: str = Field(default="", max_length=100)
+    trial: int | None = None  # None if it was imported
+
+    @property
+    def fact(self) -> tuple[object, ...]:
+        return self.finding, frozenset(self.changes), self.kernel
+
+
+class Book(Model):
+    version: Literal[1] = 1
+    last_id: int = 0  # a number is never given twice, so `forget` cannot hit the wrong lesson
+    lessons: list[Lesson] = []
+
+    def add(self, lesson: Lesson) -> bool:
+        if any(known.fact == lesson.fact for known in self.lessons):
+            return False
+        self.last_id = lesson.id = self.last_id + 1
+        self.lessons.append(lesson)
+        if len(self.lessons) > MOST_LESSONS:
+            # The oldest score goes. A failure is never forgotten unasked.
+            self.lessons.remove(next((x for x in self.lessons if x.finding != "fails"), lesson))
+        return self.lessons[-1] is lesson
+
+
+def _document(state_dir: Path) -> Document[Book]:
+    return Document(state_dir / "lessons.json", Book)
+
+
+def load(state_dir: Path) -> Book:
+    return _document(state_dir).load() or Book()
+
+
+@contextmanager
+def changing(state_dir: Path) -> Iterator[Book]:
+    with files.locked(state_dir / "lessons.lock"):
+        book = load(state_dir)
+        yield book
+        _document(state_dir).save(book)
+
+
+def read_export(path: Path) -> list[Lesson]:
+    text = files.read_user_text(path, _FILE_LIMIT).replace("\xa0", " ")
+    try:
+        data = parse_json(text[max(text.find("{"), 0) :])  # after any title
+        if isinstance(data, dict) and isinstance(found := data.get("version"), int) and found > 1:
+            raise NewerFormat(path, found, 1)
+        if not isinstance(data, dict) or "lessons" not in data:
+            raise SchemaError("it has no list of lessons")
+        lessons = Book.load(data).lessons
+    except SchemaError as error:
+        raise InputError(f"{path} holds no lessons: {error}", _HINT) from None
+    if len(lessons) > MOST_LESSONS:
+        raise InputError(f"{path} has more than {MOST_LESSONS} lessons", "import fewer")
+    for number, lesson in enumerate(lessons, 1):
+        if not lesson.changes or not all(map(_ASSIGNMENT.fullmatch, lesson.changes)):
+            raise InputError(f"{path}: lesson {number} names no change, or a malformed one", _HINT)
+        lesson.detail, lesson.kernel = one_line(lesson.detail), one_line(lesson.kernel)
+        lesson.trial = None
+    return lessons
+
+
+def repeated(lessons: Iterable[Lesson], assignments: Collection[str]) -> Lesson | None:
+    """The failure that these changes together would repeat."""
+    failures = (lesson for lesson in lessons if lesson.finding == "fails")
+    return next((x for x in failures if all(a in assignments for a in x.changes)), None)

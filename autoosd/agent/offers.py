@@ -1,0 +1,99 @@
+"""Options as the model sees them. What cannot matter here is left out, and costs no token."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from autoosd.agent.advisor import Situation
+from autoosd.agent.builtin import ranked
+from autoosd.agent.catalog import entries
+from autoosd.errors import one_line
+from autoosd.kconfig.tree import Option
+from autoosd.knobs import Change
+
+_HELP_LENGTH = 200
+_FOR_ONE_PART = re.compile(
+    r"drivers/(?!(cpufreq|cpuidle|idle|base)$)|sound|fs/(?!proc)|net/(?!(core|ipv4|sched|unix)$)"
+    r"|crypto|samples|usr|scripts|Documentation"
+)
+
+
+@dataclass(frozen=True)
+class Offer:
+    key: str  # the knob, or the prompt of the choice
+    text: str
+    moves: list[Change]
+    option: Option | None = None
+    rank: int = 9  # the catalog's, where it has a view
+
+    def __str__(self) -> str:
+        return f"- {' or '.join(move.assignment for move in self.moves)}: {self.text}"
+
+    def pick(self, text: str) -> Change | None:
+        """What the model means by `text`. Services may change the case of an enum's value."""
+        for move in self.moves:
+            if move.assignment.lower() == text.lower():
+                return move
+        knob, _, value = text.partition("=")
+        option = self.option
+        if option and option.span and knob == option.knob and (new := option.accept(value)):
+            return Change(knob=knob, old=option.value, new=new)
+        return None
+
+
+class Observer:
+    def __init__(self, situation: Situation, with_catalog: bool) -> None:
+        self._situation, self._with_catalog = situation, with_catalog
+        options = situation.tree.walk()
+        self._parts = {o.knob for o in options if o.tristate and o.knob in situation.in_use}
+        self._open: dict[tuple[str, str, str], bool] = {}
+
+    def cheap_offers(self) -> list[Offer]:
+        """Boot parameters and sysctls, which only the catalog knows."""
+        situation, offers = self._situation, []
+        for entry in ranked(situation) if self._with_catalog else ():
+            if not entry.set.startswith("CONFIG_") and (move := situation.open_move(entry)):
+                now = f"(now {move.old}) " if move.old else ""
+                if situation.cheapest(move) is move:
+                    offers.append(Offer(move.knob, now + entry.why, [move]))
+        return offers
+
+    def offers(self, options: Iterable[Option]) -> list[Offer]:
+        """One for each option, and one for all the members of a choice."""
+        groups: dict[str, list[Option]] = {}
+        for option in filter(self._matters, options):
+            groups.setdefault(option.choice or option.knob, []).append(option)
+        found = (self.offer(key, group) for key, group in groups.items())
+        return [offer for offer in found if offer.moves]
+
+    def _matters(self, option: Option) -> bool:
+        """A driver's or a file system's option matters only if the machine uses that part."""
+        if not _FOR_ONE_PART.match(option.folder):
+            return True
+        return not option.tristate and not self._parts.isdisjoint(option.needs)
+
+    def _moves(self, option: Option) -> list[Change]:
+        # Nothing would load a new module, and an old one is no faster for being built in.
+        values = [v for v in option.alternatives if v != "m" and (option.value, v) != ("m", "y")]
+        moves = []
+        for change in (Change(knob=option.knob, old=option.value, new=new) for new in values):
+            key = (option.knob, option.value, change.new)
+            if key not in self._open:
+                self._open[key] = self._situation.is_open(change)
+            moves += [change] * self._open[key]
+        return moves
+
+    def offer(self, key: str, group: list[Option]) -> Offer:
+        moves = [move for option in group for move in self._moves(option)]
+        option = next((option for option in group if option.value == "y"), group[0])
+        text = f"{option.prompt} (now {option.value}). {option.help[:_HELP_LENGTH]}"
+        if option.choice:
+            text = f"{option.choice} (now {option.prompt}). {option.help[:_HELP_LENGTH]}"
+        elif option.span:
+            low, high = map(hex if option.value.startswith("0x") else str, option.span)
+            text += f" From {low} to {high}."
+        noted = (entries().get(move.assignment) for move in moves if self._with_catalog)
+        entry = next((e for e in noted if e and e.serves(self._situation.objective)), None)
+        if entry:
+            text += f" Note on {entry.set}: {entry.why}"
+        return Offer(key, one_line(text), moves[:8], option, entry.rank if entry else Offer.rank)

@@ -1,0 +1,48 @@
+"""The command that takes the user's own changes through a trial."""
+
+from argparse import Namespace
+
+from autoosd.cli import steering
+from autoosd.cli.output import Reply
+from autoosd.errors import InputError
+from autoosd.host import cmdline
+from autoosd.kconfig import config as configs
+from autoosd.kexec import image
+from autoosd.knobs import Change
+from autoosd.settings import Settings, load_settings
+from autoosd.trial.records import Request
+
+_MOST_CHANGES = 500
+_REASON = "Given by the user."
+
+
+def given_changes(arguments: Namespace, settings: Settings) -> list[Change]:
+    words = arguments.cmdline.split()
+    if odd := next((word for word in words if not cmdline.is_plain(word)), None):
+        raise InputError(
+            f"{odd!r} is no plain boot parameter", "a value may have letters, digits and _.,:-"
+        )
+    assignments = [f"cmdline:{word}" for word in words]
+    symbols = configs.read(arguments.fragment) if arguments.fragment else {}
+    if arguments.config:
+        stock = configs.read(image.stock_config(settings.stock))
+        differences = configs.difference(stock, configs.read(arguments.config))
+        symbols = {c.knob: c.new for c in differences if '"' not in f"{c.old}{c.new}"}
+    if text := next((name for name, value in symbols.items() if value.startswith('"')), None):
+        raise InputError(f"{text} is a string, and no string is tuned", "leave it out")
+    assignments += [f"{name}={value}" for name, value in symbols.items()]
+    if not assignments:
+        raise InputError("there is nothing to try", "give --cmdline, --fragment or --config")
+    if len(assignments) > _MOST_CHANGES:
+        raise InputError(
+            f"that is {len(assignments)} changes, and a trial takes {_MOST_CHANGES}",
+            "start from the running kernel's config",
+        )
+    return [Change.parse(assignment, reason=_REASON) for assignment in assignments]
+
+
+def try_changes(arguments: Namespace) -> Reply:
+    given = given_changes(arguments, load_settings(arguments.settings))
+    steering.request(arguments.state_dir, Request(purpose="try", given=given))
+    text = "The trial has begun, and reboots the machine. Follow it with `autoosctl status`."
+    return Reply({"changes": [change.dump() for change in given]}, text)

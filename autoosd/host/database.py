@@ -1,0 +1,33 @@
+"""A versioned SQLite file."""
+
+import sqlite3
+from pathlib import Path
+
+from autoosd.errors import NewerFormat
+
+
+def connect(path: Path, version: int, tables: str, writable: bool) -> sqlite3.Connection:
+    """To a reader, a file that does not exist yet is an empty one."""
+    if writable:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    # `rw` falls back to reading for those who may not write, and never creates the file.
+    uri = f"{path.absolute().as_uri()}?mode={'rwc' if writable else 'rw'}"
+    db = _open(uri if writable or path.exists() else ":memory:")
+    found = db.execute("PRAGMA user_version").fetchone()[0]
+    if found > version:
+        db.close()
+        raise NewerFormat(path, found, version)
+    if found == 0:
+        if not writable:
+            db.close()
+            db = _open(":memory:")
+        db.executescript(f"BEGIN IMMEDIATE; {tables} PRAGMA user_version = {version}; COMMIT;")
+    return db
+
+
+def _open(uri: str) -> sqlite3.Connection:
+    db = sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None)
+    # A rollback journal, because WAL would need readers to write. EXTRA also syncs its removal,
+    # which is the moment of commit.
+    db.execute("PRAGMA synchronous = EXTRA")
+    return db

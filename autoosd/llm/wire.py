@@ -1,0 +1,123 @@
+"""The two styles of chat endpoint. Each starts with its best request, and steps down if refused."""
+
+import re
+from typing import Any, Protocol
+from urllib.parse import quote
+
+from autoosd.llm.question import Json, Question
+from autoosd.settings import LlmSettings
+
+_REPLY_TOKENS = 1500
+_THINKING_REPLY_TOKENS = 8192  # thoughts count as output, and take most of it
+_ABOUT_FORMAT = re.compile(r"response_format|output_config|output format|schema|json_object", re.I)
+
+
+class Wire(Protocol):
+    url: str
+    headers: dict[str, str]
+    reply_tokens: int
+    usage_keys: tuple[str, str]  # of the prompt's tokens and the reply's
+
+    def request(self, question: Question, reply_tokens: int) -> Json: ...
+
+    def step_down(self, complaint: str) -> bool:
+        """Ask for less from now on. False if that is not what the complaint is about."""
+
+    def content(self, reply: Any) -> str | None:
+        """None if the model did not finish. Malformed replies raise what indexing them does."""
+
+
+class OpenAi:
+    usage_keys = ("prompt_tokens", "completion_tokens")
+
+    def __init__(self, settings: LlmSettings, key: str | None) -> None:
+        self._model, base = settings.model, settings.base_url.rstrip("/")
+        self.url = f"{base}/chat/completions"
+        self.headers = {"Authorization": f"Bearer {key}"} if key else {}
+        if settings.api_version:
+            if "/deployments/" not in base:
+                deployment = quote(settings.model, safe="")
+                base = f"{base.removesuffix('/openai')}/openai/deployments/{deployment}"
+            version = quote(settings.api_version, safe="")
+            self.url = f"{base}/chat/completions?api-version={version}"
+            self.headers = {"api-key": key} if key else {}
+        self.reply_tokens = _REPLY_TOKENS
+        self._limit = "max_tokens"  # the only one that Ollama reads
+        self._formats = ["json_schema", "json_object"]
+
+    def request(self, question: Question, reply_tokens: int) -> Json:
+        messages = [
+            {"role": "system", "content": question.system},
+            {"role": "user", "content": question.prompt},
+        ]
+        request: Json = {"model": self._model, "messages": messages, self._limit: reply_tokens}
+        if self._formats:
+            request["response_format"] = form = Json(type=self._formats[0])
+            if self._formats[0] == "json_schema":
+                form["json_schema"] = {"name": "answer", "strict": True, "schema": question.schema}
+        return request
+
+    def step_down(self, complaint: str) -> bool:
+        if "max_completion_tokens" in complaint and self._limit == "max_tokens":
+            self._limit, self.reply_tokens = "max_completion_tokens", _THINKING_REPLY_TOKENS
+        elif self._formats and _ABOUT_FORMAT.search(complaint):
+            del self._formats[0]
+        else:
+            return False
+        return True
+
+    def content(self, reply: Any) -> str | None:
+        choice = reply["choices"][0]
+        cut = choice.get("finish_reason") in ("length", "content_filter")
+        text = choice["message"]["content"]
+        return (
+            text
+            if isinstance(text, str) and not (cut or choice["message"].get("refusal"))
+            else None
+        )
+
+
+class Anthropic:
+    usage_keys = ("input_tokens", "output_tokens")
+
+    def __init__(self, settings: LlmSettings, key: str | None) -> None:
+        self._model = settings.model
+        self.url = f"{settings.base_url.rstrip('/').removesuffix('/v1')}/v1/messages"
+        self.headers = {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
+        self.reply_tokens = _THINKING_REPLY_TOKENS
+        self._with_schema = True
+
+    def request(self, question: Question, reply_tokens: int) -> Json:
+        request: Json = {
+            "model": self._model,
+            "system": question.system,
+            "messages": [{"role": "user", "content": question.prompt}],
+            "max_tokens": reply_tokens,
+        }
+        if self._with_schema:
+            form = {"type": "json_schema", "schema": _without_lengths(question.schema)}
+            request["output_config"] = {"format": form}
+        return request
+
+    def step_down(self, complaint: str) -> bool:
+        had_schema = self._with_schema
+        self._with_schema = had_schema and not _ABOUT_FORMAT.search(complaint)
+        return had_schema and not self._with_schema
+
+    def content(self, reply: Any) -> str | None:
+        texts = [block["text"] for block in reply["content"] if block["type"] == "text"]
+        finished = reply.get("stop_reason") == "end_turn"
+        return texts[-1] if finished and isinstance(texts[-1], str) else None
+
+
+def _without_lengths(schema: Json) -> Json:
+    """Anthropic refuses a schema that limits them."""
+    return {
+        key: _without_lengths(value) if isinstance(value, dict) else value
+        for key, value in schema.items()
+        if key not in ("maxLength", "minItems", "maxItems")
+    }
+
+
+def choose_wire(settings: LlmSettings, key: str | None) -> Wire:
+    return Anthropic(settings, key) if settings.api == "anthropic" else OpenAi(settings, key)

@@ -1,0 +1,68 @@
+"""A new campaign: what this machine can tune, and all that is fixed at the start."""
+
+import time
+
+from autoosd.doctor import Doctor, choose_builder, tunable_kinds
+from autoosd.errors import AutoosdError
+from autoosd.host import journal, kernel
+from autoosd.host.journal import Event, report
+from autoosd.kconfig import config as configs
+from autoosd.kconfig import live
+from autoosd.kexec import image
+from autoosd.knobs import KIND_NAMES, KINDS, Kind
+from autoosd.search.proposal import choose_advisor
+from autoosd.settings import Settings
+from autoosd.trial import board
+from autoosd.trial.records import Campaign, Request
+from autoosd.trial.store import Store
+
+_ADVISORS = {"try": "user", "reprove": "last champion"}
+
+
+def _kinds(settings: Settings, request: Request) -> list[Kind]:
+    wanted = required = {change.kind for change in request.given}
+    if request.purpose == "drill":
+        wanted = required = {"cmdline"}
+    elif request.purpose == "tune":
+        wanted = set(settings.campaign.kinds)
+        # A source or builder that was asked for by name is not silently done without.
+        required = wanted & {"kconfig"} if settings.builder or settings.build.source else set()
+    checks = Doctor(settings).examine(max(wanted, key=KINDS.index))
+    kinds = [kind for kind in tunable_kinds(checks) if kind in wanted]
+    for check in (check for check in checks if not check.ok):
+        if not kinds or not required <= set(kinds):
+            raise AutoosdError(check.detail, check.remedy)
+        names = " and ".join(KIND_NAMES[kind] for kind in kinds)
+        report(Event.NOTICE, f"tuning {names} only: {check.detail}; {check.remedy}")
+    return kinds
+
+
+def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign:
+    if board.running().temporary:
+        raise AutoosdError(
+            "the machine is on its way back to stock", "start again after the reboot"
+        )
+    journal.show_status("examining the machine")
+    kinds = _kinds(settings, request)
+    named = {name.replace("-", "_") for name in settings.build.modules}
+    advisor = _ADVISORS.get(request.purpose) or choose_advisor(settings.llm, store.directory).name
+    campaign = Campaign(
+        purpose=request.purpose,
+        given=request.given,
+        kinds=kinds,
+        objective=settings.campaign.objective,
+        advisor=advisor,
+        started=time.time(),
+        stock=image.stock_kernel(settings.stock, needed=kinds != ["sysctl"]),
+        stock_identity=image.stock_identity(settings.stock),
+        cmdline=kernel.command_line(),
+        modules=sorted(kernel.loaded_modules() | named),
+    )
+    seen = store.remember_modules(kernel.loaded_modules())
+    if "kconfig" in kinds:
+        journal.show_status("cutting the stock config to the modules in use")
+        builder = choose_builder(settings)
+        baseline = builder.cut(configs.read(image.stock_config(settings.stock)), seen | named)
+        campaign.baseline = store.save_config(baseline)
+        campaign.keep = live.needed_symbols(live.drivers_in_use(), builder, baseline)
+    return campaign

@@ -1,0 +1,173 @@
+"""The comparison from the AutoOS paper, against any endpoint, on the lab's lean board.
+
+Each arm starts with no catalog, cache or lessons. Its advice passes a campaign's checks, and is
+then built, booted and measured under QEMU's instruction counting. Finished work is kept under
+the lab's folder, so an interrupted run goes on.
+
+    sudo .venv/bin/python -m benchmarks.ablation --settings FILE
+"""
+
+import argparse
+import hashlib
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from autoosd.agent.asking import PICKS_PER_PAGE, Asker, Pick
+from autoosd.agent.model import ModelAdvisor
+from autoosd.agent.offers import Observer
+from autoosd.bench.sample import Sample
+from autoosd.bench.verdict import compare
+from autoosd.cli.output import table
+from autoosd.errors import EXPECTED, KernelError, explain
+from autoosd.host import files
+from autoosd.kconfig import live
+from autoosd.kconfig.config import difference
+from autoosd.knobs import Change
+from autoosd.lab import disk
+from autoosd.lab.lab import Lab, check_host
+from autoosd.lab.plan import Plan
+from autoosd.lab.qemu import GuestLost
+from autoosd.llm.client import Client
+from autoosd.llm.question import Allowance, Question
+from autoosd.search import proposal
+from autoosd.settings import CACHE_DIR, LlmSettings, load_settings
+
+ARMS = {
+    "plain prompt": None,
+    "pruning alone": {"pruning": True, "explanations": 0},
+    "self-explanation alone": {"pruning": False, "explanations": 1},
+    "both": {"pruning": True, "explanations": 1},
+}
+HEADER = ("ARM", "CHANGED", "RESOLVED", "REFUSED", "AGREES", "CALLS", "TOKENS", "BOOTS", "SCORE")
+BOARD_DRIVERS = ("virtio_pci", "virtio_blk", "virtio_net", "virtio_console", "ext4", "i6300esb")
+PLAIN_PROMPT = """The goal: {}
+List changes to the .config of Linux 6.1 for x86-64 that would serve it.
+Answer as {{"changes": ["CONFIG_NAME=value", ...]}}."""
+LINE = {"type": "string", "pattern": "^CONFIG_[A-Z0-9_]{2,30}=[ymn0-9]{1,6}$"}
+PLAIN_SCHEMA = {
+    "type": "object",
+    "properties": {"changes": {"type": "array", "items": LINE, "maxItems": 16}},
+    "required": ["changes"],
+    "additionalProperties": False,
+}
+
+
+def say(line):
+    print(line, file=sys.stderr, flush=True)
+
+
+def ask_plainly(client, situation):
+    prompt = PLAIN_PROMPT.format(situation.objective)
+    question = Question("plain", "Answer with one JSON object.", prompt, PLAIN_SCHEMA)
+    lines = client.ask(question, Allowance(4, 10_000)).get("changes")
+    wishes = [Change.parse(str(line)) for line in lines] if isinstance(lines, list) else []
+    options = situation.options
+    real = [c for c in wishes if c.knob in options and options[c.knob].accept(c.new)]
+    return proposal.candidate(situation, real), len(wishes) - len(real)
+
+
+def consistency(client, situation, config, changes):
+    """How many of its changes the model stands by when it is simply asked again."""
+    asker, observer = Asker(client, Allowance(100, 1_000_000)), Observer(situation, False)
+    asker.brief(situation)
+    options = {o.knob: o for o in situation.resolver.tree(config).walk()} | situation.options
+    picks = [Pick(observer.offer(c.knob, [options[c.knob]]), c) for c in changes]
+    batches = (picks[n : n + PICKS_PER_PAGE] for n in range(0, len(picks), PICKS_PER_PAGE))
+    return sum(len(list(asker.judge(batch, explain=False))) for batch in batches)
+
+
+def search(llm, switches, situation):
+    llm = LlmSettings.load(llm.dump() | {"catalog": False, "cache": False} | (switches or {}))
+    with tempfile.TemporaryDirectory() as folder:
+        client = Client.here(llm, Path(folder))
+        if switches:
+            found, invented = proposal.propose(ModelAdvisor(llm, client), situation), 0
+        else:
+            found, invented = ask_plainly(client, situation)
+        usage = client.usage.dump()
+        agreed = consistency(client, situation, found.config, found.changes)
+    return {
+        "changes": [change.setting for change in found.changes],
+        "refused": len(found.refused) + invented,
+        "consistent": agreed,
+        "usage": usage,
+        "config": found.config,
+    }
+
+
+def measure(lab, builder, config, boots):
+    """As the board's stock kernel, so that a failure needs no watchdog."""
+    plan, samples = Plan(board="lean"), []
+    try:
+        lab.prepare(plan, say, lambda tree: disk.install_kernel(tree, builder, config))
+        for _ in range(boots):
+            with lab.powered(plan, say, throwaway=lab.run_dir(plan.board)) as guest:
+                script = "systemctl --quiet is-system-running --wait && autoosctl bench --json"
+                completed = guest.run("sh", "-c", script)
+            if completed.status:
+                return {"failure": "it is not healthy", "samples": []}
+            samples.append(json.loads(completed.output))
+    except KernelError:
+        return {"failure": "it does not build", "samples": []}
+    except GuestLost:
+        return {"failure": "it does not boot", "samples": []}
+    return {"failure": None, "samples": samples}
+
+
+def kept(path, work, *arguments):
+    if not path.exists():
+        say(f"{path.stem}...")
+        files.write_text(path, json.dumps(work(*arguments)))
+    return json.loads(path.read_text())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--settings", type=Path, required=True, help="with an [llm] table")
+    parser.add_argument("--dir", type=Path, default=CACHE_DIR / "lab", help="the lab's files")
+    parser.add_argument("--boots", type=int, default=3)
+    parser.add_argument("--no-boot", action="store_true", help="only run the searches")
+    arguments = parser.parse_args()
+    settings = load_settings(arguments.settings)
+    if not settings.llm:
+        parser.error(f"{arguments.settings} has no [llm] table")
+    check_host()
+    lab = Lab(arguments.dir, "ablation")
+    lab.make_root(say)
+    builder, base = disk.lean_builder(lab.root, lab.builder_dir)
+    in_use = live.needed_symbols({name: name for name in BOARD_DRIVERS}, builder, base)
+    situation = proposal.situate(settings, base, builder, in_use)
+    identity = hashlib.sha256(repr((settings, arguments.boots)).encode()).hexdigest()[:8]
+    results = arguments.dir / f"runs/ablation-{identity}"
+    found = {
+        arm: kept(results / f"{arm} search.json", search, settings.llm, switches, situation)
+        for arm, switches in ARMS.items()
+    }
+
+    def booted(config):
+        path = results / f"boots of {builder.build_key(config)}.json"
+        return kept(path, measure, lab, builder, config, arguments.boots)
+
+    rows = [HEADER]
+    for arm, result in found.items():
+        usage, count, outcome = result["usage"], len(result["changes"]), ["-", "-"]
+        if not arguments.no_boot:
+            stock, own = booted(base), booted(result["config"])
+            old, new = ([Sample.load(s) for s in x["samples"]] for x in (stock, own))
+            outcome = [own["failure"] or "yes", compare(old, new, 1) if old and new else "-"]
+        resolved = len(difference(base, result["config"]))
+        tokens = f"{usage['prompt_tokens']} + {usage['completion_tokens']}"
+        agreed = f"{result['consistent']} of {count}"
+        rows.append(
+            [arm, count, resolved, result["refused"], agreed, usage["calls"], tokens, *outcome]
+        )
+    print(f"{table(rows)}\n\nModel: {settings.llm.model}. Scores count instructions in QEMU.")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except EXPECTED as error:
+        sys.exit(str(explain(error)))

@@ -1,0 +1,103 @@
+"""What one search costs on Debian's amd64 config, whatever the model replies.
+
+The models are scripted, and tokens are autoosd's own estimate, schema included. With --settings,
+the [llm] table's real model searches as well, and its server counts the tokens.
+
+    .venv/bin/python -m benchmarks.search_cost [--settings FILE]
+"""
+
+import argparse
+import itertools
+import json
+import random
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from autoosd.agent.model import ModelAdvisor
+from autoosd.cli.output import table
+from autoosd.kconfig import config as configs
+from autoosd.llm.client import Client
+from autoosd.llm.ledger import Ledger
+from autoosd.llm.privacy import Scrubber
+from autoosd.llm.question import Question, Unavailable
+from autoosd.search import proposal
+from autoosd.settings import LlmSettings, Settings, load_settings
+from tests.conftest import serving
+from tests.fake_llm import ScriptedModel, completion, everything, take_everything
+from tests.test_bad_replies import bad_reply
+from tests.trees.conftest import builder_for, fetched
+
+PUBLISHED_TOKENS = 166_000 * 24  # the AutoOS program's 24 searches
+
+
+def schema_of(request):
+    return request["response_format"]["json_schema"]["schema"]
+
+
+def size(request):
+    system, prompt = (message["content"] for message in request["messages"])
+    return Question("", system, prompt, schema_of(request)).tokens
+
+
+def scripts():
+    chance, count = random.Random(0), itertools.count()
+
+    def choosy(request):
+        answer = everything(schema_of(request))
+        return completion(
+            json.dumps({k: v[:1] if k == "options" else v for k, v in answer.items()})
+        )
+
+    def keeps_all_menus(request):
+        return take_everything(request) if "menus" in str(schema_of(request)) else completion("{}")
+
+    return {
+        "takes everything": take_everything,
+        "takes one option a call": choosy,
+        "keeps every menu, takes nothing": keeps_all_menus,
+        "malformed and ruinous": lambda request: bad_reply(schema_of(request), chance),
+        "HTTP 503 to every other call": lambda r: choosy(r) if next(count) % 2 else (503, {}),
+    }
+
+
+def search(llm, situation):
+    with tempfile.TemporaryDirectory() as folder:
+        client = Client(llm, Ledger(Path(folder)), Scrubber({}), sleep=lambda seconds: None)
+        changes = 0
+        with suppress(Unavailable):
+            changes = len(proposal.propose(ModelAdvisor(llm, client), situation).changes)
+        return client.usage, changes
+
+
+def row(name, situation, calls, tokens, changes):
+    saving = f"1/{PUBLISHED_TOKENS / tokens:.0f}" if situation.first and tokens else "-"
+    return [name, "first" if situation.first else "later", calls, tokens, saving, changes]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--settings", type=Path, help="with an [llm] table")
+    arguments = parser.parse_args()
+    builder = builder_for("6.1")
+    config = builder.resolve(configs.read(fetched("6.1") / "amd64.config"))
+    first = proposal.situate(Settings(), config, builder, {})
+    rounds = (first, replace(first, first=False, seed=1))
+    rows = [["MODEL", "SEARCH", "CALLS", "PROMPT TOKENS", "OF PUBLISHED", "CHANGES"]]
+    for (name, respond), situation in itertools.product(scripts().items(), rounds):
+        with serving(ScriptedModel()) as model:
+            model.respond = respond
+            _, changes = search(LlmSettings(base_url=model.url, model="scripted"), situation)
+        sent = model.requests
+        rows.append(row(name, situation, len(sent), sum(map(size, sent)), changes))
+    if llm := arguments.settings and load_settings(arguments.settings).llm:
+        for situation in rounds:
+            usage, changes = search(llm, situation)
+            name = f"{llm.model} ({usage.unusable_replies} unusable)"
+            rows.append(row(name, situation, usage.calls, usage.prompt_tokens, changes))
+    print(table(rows))
+
+
+if __name__ == "__main__":
+    main()

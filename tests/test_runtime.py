@@ -1,0 +1,94 @@
+"""Trials of sysctl and sysfs values, on a fake board. The fault matrix has the real timer."""
+
+import itertools
+
+import pytest
+
+from autoosd.agent import lessons
+from autoosd.host import runtime
+from autoosd.promotion import record
+from autoosd.search.champion import champion
+from tests.fakes import Crash, World
+
+FAST = "vm.numa_stat=0"
+
+
+def world_with_values(state_dir, **more):
+    world = World(state_dir, **{"trials": 1, "drilled": False} | more)
+    world.settings.champion.automatic = True
+    world.board.runtime = {"sysctl:vm.numa_stat": "1", "sysctl:vm.stat_interval": "1"}
+    world.board.speed = lambda words: 1 + 0.05 * (FAST in words) + 0.1 * ("psi=0" in words)
+    return world
+
+
+def test_values_need_no_reboot_no_drill_and_no_drain(tmp_path):
+    world = world_with_values(tmp_path)
+    board, boot = world.board, world.board.running().boot_id
+    (trial,) = world.run()[1]
+    assert trial.against_stock.ratio == pytest.approx(1.05, abs=0.005)
+    assert (board.running().boot_id, board.drills, board.hooks, board.values) == (boot, [], [], [])
+
+
+def test_whenever_the_daemon_dies_the_values_have_a_timer(tmp_path):
+    for moment in range(70):
+        world, count = world_with_values(tmp_path / str(moment)), itertools.count()
+
+        def before_effect(board=world.board, count=count, moment=moment):
+            assert board.timer or not board.values
+            if next(count) == moment:
+                raise Crash
+
+        world.board.before_effect = before_effect
+        assert world.run()[1][0].against_stock.ratio == pytest.approx(1.05, abs=0.005)
+        assert world.board.values == []
+
+
+def test_a_booted_candidate_gets_the_values_too(tmp_path):
+    world = world_with_values(tmp_path, trials=2)
+    assert champion(world.run()[1]).against_stock.ratio == pytest.approx(1.15, abs=0.005)
+    world.boot_champion()
+    assert ({FAST, "psi=0"} <= set(world.board.words), world.board.timer) == (True, None)
+
+
+@pytest.mark.parametrize("fault", ["sick", "hangs"])
+def test_a_harmful_value_is_found_out(tmp_path, fault):
+    world = world_with_values(tmp_path, correct=True)
+    setattr(world.board, fault, lambda words: "vm.stat_interval=10" in words)
+    assert [change.setting for change in champion(world.run()[1]).changes] == [FAST]
+    assert lessons.load(tmp_path).lessons[0].changes == ["sysctl:vm.stat_interval=10"]
+    assert not world.board.entered
+
+
+@pytest.mark.parametrize("fault", ["sick", "hangs"])
+def test_a_champion_of_values_is_kept_without_a_jump_and_given_up_like_any(tmp_path, fault):
+    world = world_with_values(tmp_path)
+    world.run()
+    world.boot_champion()
+    assert (FAST in world.board.values, world.board.timer, world.board.entered) == (True, None, [])
+    setattr(world.board, fault, lambda words: FAST in words)
+    for _ in range(3):
+        world.boot_champion()
+        assert world.board.values == []
+    assert "3 boots in a row failed" in record.stored(tmp_path).load().dropped
+
+
+def test_reading(tmp_path):
+    for name, text in {
+        "proc/sys/net/ipv4/tcp_rmem": "4096\t131072\t6291456\n",
+        "proc/sys/kernel/odd": "%h $(x)\n",
+        "sys/devices/pci/sda/queue/scheduler": "[mq-deadline] none\n",
+        "sys/devices/pci/sdb/queue/scheduler": "mq-deadline [none]\n",
+        "sys/devices/virtual/loop0/queue/scheduler": "[bfq]\n",
+        "etc/sysctl.d/mine.conf": "# vm.a = 1\n -vm/swappiness = 5\nnet.core.somaxconn=9\n",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "sys/block").mkdir()
+    for disk in tmp_path.glob("sys/devices/*/*"):
+        (tmp_path / "sys/block" / disk.name).symlink_to(disk)
+    expected = {
+        "sysctl:net.ipv4.tcp_rmem": "4096 131072 6291456",
+        "sysfs:block/*/queue/scheduler": "mq-deadline, none",
+    }
+    assert runtime.read([*expected, "sysctl:kernel.odd", "sysctl:vm.absent"], tmp_path) == expected
+    assert runtime.administered(tmp_path) == {"sysctl:vm.swappiness", "sysctl:net.core.somaxconn"}

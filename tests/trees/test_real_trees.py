@@ -1,0 +1,133 @@
+"""The parser, the catalog and the policy against real kernels."""
+
+import re
+import subprocess
+from functools import cache
+
+import pytest
+
+from autoosd.agent.act import UNDONE
+from autoosd.agent.advisor import MOST_CHANGES
+from autoosd.agent.catalog import entries
+from autoosd.agent.cursor import Cursor
+from autoosd.kconfig import config as configs
+from autoosd.knobs import Change
+from autoosd.search import proposal
+from autoosd.settings import Settings
+from tests.trees.conftest import SERIES, builder_for, fetched
+
+DEFCONFIGS = {
+    "arm64": "arch/arm64/configs/defconfig",
+    "riscv": "arch/riscv/configs/defconfig",
+}
+
+
+@cache
+def situation(series, arch="x86", **security):
+    builder, folder = builder_for(series, arch), fetched(series)
+    path = folder / "linux" / DEFCONFIGS[arch] if arch in DEFCONFIGS else folder / "amd64.config"
+    settings = Settings.load({"security": security})
+    return proposal.situate(settings, builder.resolve(configs.read(path)), builder, {})
+
+
+@cache
+def matches(pattern, include, *folders):
+    found = set()
+    for series in SERIES:
+        grep = ["grep", "-rhoP", f"--include={include}", pattern, *folders]
+        done = subprocess.run(grep, cwd=fetched(series) / "linux", capture_output=True, text=True)
+        found.update(done.stdout.split())
+    return found
+
+
+def catalog(prefix):
+    return [entry.change() for entry in entries().values() if entry.set.startswith(prefix)]
+
+
+@pytest.mark.parametrize("arch", ["x86", "arm64", "riscv"])
+@pytest.mark.parametrize("series", SERIES)
+def test_the_parser_agrees_with_the_kernel(series, arch):
+    here = situation(series, arch)
+    options = here.options.values()
+    assert len(options) > 1000
+    assert any(o.value == "m" for o in options)
+    assert any(o.choice for o in options)
+    assert any(o.span for o in options)
+    plain = [o for o in options if o.value in ("y", "m", "n")]
+    differing = [o.knob for o in plain if o.value != here.config.get(o.knob, "n")]
+    # kconfiglib has its own idea of `imply`.
+    assert len(differing) < len(plain) / 200, differing
+
+
+def test_every_symbol_in_the_catalog_exists():
+    known = matches(r"^\s*(menu)?config \K\w+", "Kconfig*", ".")
+    needed = {name for entry in entries().values() for name in entry.needs.split()}
+    needed |= {change.knob.removeprefix("CONFIG_") for change in catalog("CONFIG_")}
+    assert needed - known == set()
+
+
+def test_every_boot_parameter_in_the_catalog_exists():
+    documented = matches(r"^\t\K[\w.-]+", "kernel-parameters.txt", "Documentation")
+    folders = ("mm", "kernel", "drivers/nvme", "drivers/pci", "arch/x86/kernel")
+    declared = matches(r'(module_param\w*\(|__setup\(")\K\w+', "*.c", *folders)
+    missing = [
+        change.name
+        for change in catalog("cmdline:")
+        if change.name not in documented and change.name.rpartition(".")[2] not in declared
+    ]
+    assert missing == []
+
+
+def test_every_runtime_value_in_the_catalog_exists():
+    names = matches(r'\.procname\s*=\s*"\K[\w-]+', "*.c", "kernel", "mm", "net", "fs")
+    assert [c.name for c in catalog("sysctl:") if c.name.rpartition(".")[2] not in names] == []
+    folders = ("Documentation/ABI", "Documentation/admin-guide")
+    words = matches(r"(?<=/|``)[a-z_]+\b", "*", *folders)
+    assert [c.name for c in catalog("sysfs:") if c.name.rpartition("/")[2] not in words] == []
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_the_catalog_drags_nothing_along_that_is_forbidden_or_unclassified(series):
+    here = situation(series)
+    harmless = (e for e in entries().values() if e.price in ("free", "feature"))
+    moves = [move for move in map(here.move, harmless) if move and move.kind == "kconfig"]
+    found = proposal.candidate(here, moves)
+    assert len(found.changes) > 2 * MOST_CHANGES["kconfig"]
+    # The whole config has drivers that a cut one would not.
+    assert [r for r in found.refused if r.why != UNDONE and "a driver" not in r.why] == []
+    assert (found.defences, found.unclassified) == ([], [])
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_each_defence_is_kept_and_can_be_traded_by_its_name(series):
+    here = situation(series)
+    defences = (entry for entry in entries().values() if entry.price == "defence")
+    moves = [move for move in map(here.move, defences) if move]
+    assert len(moves) > 15
+    assert proposal.candidate(here, moves).changes == []
+    trading = situation(series, policy="trade", trade=tuple(move.knob for move in moves))
+    assert [r for r in proposal.candidate(trading, moves).refused if r.why != UNDONE] == []
+
+
+def test_a_change_that_olddefconfig_undoes_is_reported():
+    found = proposal.candidate(
+        situation("6.1"),
+        [Change.parse("CONFIG_LRU_GEN_ENABLED=y"), Change.parse("CONFIG_LRU_GEN=n")],
+    )
+    assert [change.setting for change in found.changes] == ["CONFIG_LRU_GEN=n"]
+    assert [(r.change.knob, r.why) for r in found.refused] == [("CONFIG_LRU_GEN_ENABLED", UNDONE)]
+
+
+def test_options_appear_and_numbers_hold():
+    cursor = Cursor(situation("6.1"))
+    assert cursor.describe("CONFIG_DEFAULT_BBR") is None
+    assert (
+        cursor.set([Change.parse("CONFIG_TCP_CONG_BBR=y"), Change.parse("CONFIG_LOG_BUF_SHIFT=18")])
+        == []
+    )
+    assert re.search("congestion", cursor.describe("CONFIG_DEFAULT_BBR").choice)
+    assert cursor.describe("CONFIG_LOG_BUF_SHIFT").value == "18"
+    assert cursor.describe("CONFIG_RANDOMIZE_MEMORY_PHYSICAL_PADDING").alternatives == [
+        "0x5",
+        "0x14",
+    ]
