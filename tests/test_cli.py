@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from autoosd import daemon
@@ -7,6 +9,7 @@ from autoosd.install import install_units, remove_units
 from autoosd.kconfig import config as configs
 from autoosd.knobs import KINDS
 from autoosd.settings import Settings
+from tests.fake_llm import completion
 from tests.fakes import World
 
 
@@ -35,6 +38,8 @@ def test_propose_from_files_alone(ctl, source, config, tmp_path):
 def test_propose_with_a_model(ctl, source, config, model):
     with ctl.settings.open("a") as file:
         file.write(f'[llm]\nbase_url = "{model.url}"\nmodel = "m"\n')
+    picks = [{"setting": "CONFIG_DRIVERS=n", "effect": "raises"}]
+    model.respond = lambda request: completion(json.dumps({"menus": [1, 2, 3], "options": picks}))
     status, text, _ = ctl("propose", "--source", source, "--config", config)
     calls = len(model.requests)
     assert status == 0
