@@ -58,6 +58,10 @@ class Planner:
         """Under the present security policy, which may be stricter than a trial's was."""
         return champion(trial for trial in trials if self._is_allowed(trial))
 
+    def foundation(self, trials: Sequence[Trial]) -> Trial | None:
+        """The best of the booted trials, on whose config the next candidate is built."""
+        return self.champion([trial for trial in trials if not trial.live])
+
     def _is_allowed(self, trial: Trial) -> bool:
         return all(is_traded(knob, self.settings.security) for knob in trial.defences)
 
@@ -96,7 +100,7 @@ class Planner:
 
     def propose(self, campaign: Campaign, trials: list[Trial]) -> None:
         """Queue one round: a trial for each kind of knob, the cheapest first."""
-        started, best = time.monotonic(), self.champion(trials)
+        started, best = time.monotonic(), self.foundation(trials)
         self.survey(campaign)
         situation = self.situation(campaign, trials, best)
         if campaign.purpose == "tune":
@@ -110,7 +114,9 @@ class Planner:
         else:
             whole = proposal.candidate(situation, campaign.given)
             parts = [whole]
-        queued = [self._trial(campaign, campaign.advisor, part) for part in parts if part.changes]
+        queued = [
+            self._trial(campaign, campaign.advisor, part, best) for part in parts if part.changes
+        ]
         if campaign.purpose == "tune" and self.settings.security.policy == "price":
             queued += self._price_trials(campaign, trials)
         del queued[max(self.settings.campaign.trials - machine.trials_counted(trials), 0) :]
@@ -131,24 +137,29 @@ class Planner:
     def _price_trials(self, campaign: Campaign, trials: list[Trial]) -> list[Trial]:
         found = proposal.priced(self.situation(campaign, trials, best=None))
         queued = [
-            self._trial(campaign, "security policy", candidate)
+            self._trial(campaign, "security policy", candidate, best=None)
             for candidate in itertools.islice(found, _PRICES_PER_ROUND)
         ]
         for trial in queued:
             trial.purpose = "price"
         return queued
 
-    def _trial(self, campaign: Campaign, advisor: str, candidate: Candidate) -> Trial:
-        builds = of_kind(candidate.changes, "kconfig")
-        return Trial(
+    def _trial(
+        self, campaign: Campaign, advisor: str, candidate: Candidate, best: Trial | None
+    ) -> Trial:
+        trial = Trial(
             campaign=campaign.id,
             advisor=advisor,
             changes=candidate.changes,
             live=candidate.changes == of_kind(candidate.changes, "sysctl"),
-            config=self.store.save_config(candidate.config) if builds else None,
             defences=candidate.defences,
             unclassified=candidate.unclassified,
         )
+        if of_kind(candidate.changes, "kconfig"):
+            trial.config = self.store.save_config(candidate.config)
+            if best:  # the config has its changes, whoever is champion when the trial starts
+                trial.answer_for(best)
+        return trial
 
     def start(self, campaign: Campaign, trials: list[Trial]) -> None:
         """Put the trial's changes on top of the champion's."""
@@ -156,14 +167,13 @@ class Planner:
         assert trial
         # A live trial runs on stock, so only a later one can join its gain to a booted champion.
         sources = [self.champion([other for other in trials if other.live])]
-        sources += [] if trial.live else [self.champion(trials)]
+        sources += [] if trial.live else [self.foundation(trials)]
         own = trial.changes
         for best in filter(None, sources if trial.purpose != "price" else ()):
             trial.config = trial.config or best.config
             config = self.store.config(trial.config) if trial.config else {}
             trial.changes = [*surviving(best.changes, trial.changes, config), *trial.changes]
-            trial.defences = sorted({*trial.defences, *best.defences})
-            trial.unclassified = sorted({*trial.unclassified, *best.unclassified})
+            trial.answer_for(best)
         trial.inherited = len(trial.changes) - len(own)
         trial.baseline = campaign.baseline if trial.config else None
         trial.turn = 1 + max(other.turn for other in trials)
@@ -234,10 +244,9 @@ class Planner:
         changes = [change for change in failed.own if change.knob in knobs]
         if not changes:
             return None
-        candidate = proposal.candidate(
-            self.situation(campaign, trials, self.champion(trials)), changes
-        )
-        trial = self._trial(campaign, failed.advisor, candidate)
+        best = self.foundation(trials)
+        candidate = proposal.candidate(self.situation(campaign, trials, best), changes)
+        trial = self._trial(campaign, failed.advisor, candidate, best)
         trial.corrects, trial.live = failed.id, failed.live
         return trial if trial.changes else None
 

@@ -92,3 +92,13 @@ def test_reading(tmp_path):
     }
     assert runtime.read([*expected, "sysctl:kernel.odd", "sysctl:vm.absent"], tmp_path) == expected
     assert runtime.administered(tmp_path) == {"sysctl:vm.swappiness", "sysctl:net.core.somaxconn"}
+
+
+def test_values_that_overtake_a_booted_champion_are_joined_to_it(tmp_path):
+    world = world_with_values(tmp_path, trials=4, kconfig=False)
+    world.board.runtime, speed = {}, world.board.speed
+    world.board.speed = lambda words: speed(words) + 0.2 * (FAST in words)
+    while not champion(world.read()[1]):
+        world.start_daemon()
+    world.board.runtime = {"sysctl:vm.numa_stat": "1"}
+    assert champion(world.run()[1]).against_stock.ratio == pytest.approx(1.35, abs=0.005)

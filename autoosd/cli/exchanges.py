@@ -90,7 +90,7 @@ def preview(arguments: Namespace) -> Reply:
                 campaign = new_campaign(store, settings, Request())
             planner.survey(campaign)
             trials = store.trials(campaign)
-            model.advise(planner.situation(campaign, trials, planner.champion(trials)))
+            model.advise(planner.situation(campaign, trials, planner.foundation(trials)))
 
         if not arguments.trial:
             return rehearse(settings, next_search)

@@ -126,6 +126,11 @@ class Trial(Model):
     def samples(self, role: Role) -> list[Sample]:
         return [boot.sample for boot in self.boots if boot.role == role and boot.sample]
 
+    def answer_for(self, other: "Trial") -> None:
+        """Take on what the security policy has against a trial that this one builds on."""
+        self.defences = sorted({*self.defences, *other.defences})
+        self.unclassified = sorted({*self.unclassified, *other.unclassified})
+
     def spend(self, phase: str, seconds: float) -> None:
         self.seconds[phase] = round(self.seconds.get(phase, 0.0) + max(seconds, 0.0), 1)
 
