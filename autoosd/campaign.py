@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from autoosd.host.journal import Event, report
 from autoosd.llm.question import Unavailable
-from autoosd.planner import Planner
+from autoosd.planning import finishing
+from autoosd.planning.learning import Learner
+from autoosd.planning.planner import Planner
 from autoosd.promotion import record as promotions
 from autoosd.search.champion import champion
 from autoosd.settings import Settings
@@ -82,6 +84,8 @@ class Driver:
             self.store.save(campaign)
         elif step in (Step.PROPOSE, Step.LEARN):
             self._plan(step, campaign, trials)
+        elif step is Step.TRIM:
+            finishing.finish(self.planner, campaign, trials)
         elif step is Step.START:
             self._tidy(trials, keep_baseline=True)
             self.planner.start(campaign, trials)
@@ -136,7 +140,8 @@ class Driver:
     def _plan(self, step: Step, campaign: Campaign, trials: list[Trial]) -> None:
         campaign.note = ""
         try:
-            (self.planner.propose if step is Step.PROPOSE else self.planner.learn)(campaign, trials)
+            plan = self.planner.propose if step is Step.PROPOSE else Learner(self.planner).learn
+            plan(campaign, trials)
         except Unavailable as error:
             campaign.note, campaign.working_in = f"waiting: {error}", None
             self.store.save(campaign)
@@ -161,7 +166,8 @@ class Driver:
         document = promotions.stored(self.store.directory)
         with promotions.lock(self.store.directory):
             old = document.load()
-            rival = old and not old.dropped and old.stock == campaign.stock_identity
+            same = (campaign.stock_identity, campaign.yardstick)
+            rival = old and not old.dropped and (old.stock, old.yardstick) == same
             if not (old and rival) or (best.against_stock.low or 0) > old.ratio:
                 document.save(promotions.of_trial(campaign, best, self.board.prepare()))
                 report(Event.CHAMPION, f"trial {best.id} is promoted, from the next boot on")

@@ -14,8 +14,8 @@ from autoosd.errors import EXPECTED, AutoosdError, explain
 from autoosd.host import journal, kernel, systemd
 from autoosd.host.journal import Event, report
 from autoosd.kexec import home
-from autoosd.opening import new_campaign
-from autoosd.planner import Planner
+from autoosd.planning.opening import new_campaign
+from autoosd.planning.planner import Planner
 from autoosd.promotion.keeper import Keeper
 from autoosd.settings import STATE_DIR, Settings, load_settings
 from autoosd.trial import board, examine, manners
@@ -80,6 +80,11 @@ def _serve(store: Store, settings: Settings) -> None:
             f"campaign {campaign.id} is running"
             + (f", advised by the {campaign.advisor}" if campaign.purpose == "tune" else ""),
             campaign=campaign.id,
+        )
+    if campaign.purpose != "drill" and campaign.yardstick != settings.yardstick:
+        raise AutoosdError(
+            "the benchmark's settings have changed, and scores could not be compared",
+            "put them back, or `autoosctl stop` this campaign",
         )
     planner = Planner.here(store, settings)
     if board.running().at_home:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from autoosd.bench import quick
+from autoosd.bench.suites import choose_suite
 from autoosd.build import kbuild
 from autoosd.build.builder import Builder
 from autoosd.build.kernels import initramfs_tool
@@ -124,8 +124,10 @@ class Doctor:
         return f"passed by {drill.recipe}"
 
     def suite(self) -> str:
-        quick.check_available(self._settings.build.cache_dir)
-        return "the quick suite can run"
+        names = dict.fromkeys([self._settings.screen_suite, self._settings.suite])
+        for name in names:
+            choose_suite(self._settings, name).check()
+        return f"{' and '.join(names)} can run"
 
     def disk(self) -> str:
         files.require_space(self._settings.build.cache_dir, _STATE_SPACE_MIB)

@@ -1,6 +1,7 @@
 """Settings: TOML files, checked as a whole. docs/settings.md describes each."""
 
 import re
+import zlib
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -18,6 +19,7 @@ from autoosd.schema import Model, SchemaError
 SETTINGS_DIR = Path("/etc/autoosd")
 STATE_DIR = Path("/var/lib/autoosd")
 CACHE_DIR = Path("/var/cache/autoosd")
+SuiteName = Literal["quick", "unixbench", "lmbench", "workload", "boot-time", "footprint"]
 _LEAST_PROMPT_TOKENS = 1500
 _HINT = "docs/settings.md lists every setting"
 
@@ -26,6 +28,8 @@ class CampaignSettings(Model):
     objective: str = Field(default="overall throughput", min_length=1, max_length=500)
     trials: int = Field(default=10, ge=1)
     hours: float = Field(default=12.0, gt=0)
+    builds: int = Field(default=6, ge=2)
+    trim_trials: int = Field(default=4, ge=0)
     seed: int = 0
     sysctl: bool = True
     cmdline: bool = True
@@ -39,10 +43,37 @@ class CampaignSettings(Model):
 
 
 class BenchSettings(Model):
+    suite: SuiteName | None = None
+    screen_suite: SuiteName | None = None
+    screen_boots: int = Field(default=3, ge=2, le=100)
     boots: int = Field(default=5, ge=3, le=100)
     margin_percent: float = Field(default=1.0, gt=0, le=50)
     quiet_percent: float = Field(default=10.0, gt=0, le=100)
     quiet_seconds: int = Field(default=120, ge=1, le=3600)
+    guards: dict[str, float] = {}
+    unixbench: Path | None = None
+    unixbench_tests: list[str] = []
+    unixbench_copies: int = Field(default=1, ge=1)
+    lmbench: Path | None = None
+
+
+class Metric(Model):
+    pattern: str | None = None
+    json_key: str | None = None
+    better: Literal["higher", "lower"] | None = None
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.better != "higher"
+
+
+class WorkloadSettings(Metric):
+    command: str = Field(min_length=1)
+    setup: str = ""
+    teardown: str = ""
+    timeout_seconds: int = Field(default=300, ge=1, le=86400)
+    user: str = "nobody"
+    metrics: dict[str, Metric] = {}
 
 
 class BuildSettings(Model):
@@ -134,6 +165,26 @@ class Settings(Model):
     champion: ChampionSettings = ChampionSettings()
     security: SecuritySettings = SecuritySettings()
     llm: LlmSettings | None = None
+    workload: WorkloadSettings | None = None
+
+    @property
+    def suite(self) -> SuiteName:
+        return self.bench.suite or ("workload" if self.workload else "quick")
+
+    @property
+    def screen_suite(self) -> SuiteName:
+        return self.bench.screen_suite or self.suite
+
+    @property
+    def yardstick(self) -> str:
+        """Changes with any setting that would make two scores incomparable."""
+        bench, facts = self.bench, [self.suite, self.screen_suite]
+        used: list[object] = [*facts]
+        if "unixbench" in facts:
+            used += [bench.unixbench_tests, bench.unixbench_copies]
+        if "workload" in facts and (load := self.workload):
+            used += [load.command, load.setup, load.pattern, load.json_key, load.better]
+        return f"{zlib.crc32(repr(used).encode()):08x}"
 
 
 def load_settings(file: Path | None = None, directory: Path = SETTINGS_DIR) -> Settings:
@@ -167,6 +218,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
 def _check_text(settings: Settings) -> None:
     if settings.llm:
         _check_llm(settings.llm)
+    _check_bench(settings)
     if not settings.campaign.kinds:
         raise SchemaError("campaign: sysctl, cmdline and kconfig are all false")
     if settings.security.policy == "trade" and not settings.security.trade:
@@ -186,6 +238,29 @@ def _check_text(settings: Settings) -> None:
                 parse(text)
             except ValueError as error:
                 raise SchemaError(f"{name}: {error}") from None
+
+
+def _check_bench(settings: Settings) -> None:
+    load = settings.workload
+    if not load and "workload" in (settings.suite, settings.screen_suite):
+        raise SchemaError("bench.suite: `workload` needs a [workload] table")
+    if not all(re.fullmatch(r"\w[\w-]*", test) for test in settings.bench.unixbench_tests):
+        raise SchemaError("bench.unixbench_tests: give the names of tests, as `Run` takes them")
+    if not all(percent >= 0 for percent in settings.bench.guards.values()):
+        raise SchemaError("bench.guards: a limit is a percentage, from 0 up")
+    if load and "metric" in load.metrics:
+        raise SchemaError("workload.metrics: `metric` is the name of the main one")
+    metrics = {f"workload.metrics.{name}": m for name, m in load.metrics.items()} if load else {}
+    for name, metric in (metrics | ({"workload": load} if load else {})).items():
+        if metric.pattern and metric.json_key:
+            raise SchemaError(f"{name}: give a pattern or a json_key, not both")
+        if (metric.pattern or metric.json_key) and not metric.better:
+            raise SchemaError(f'{name}.better: say "higher" or "lower"')
+        try:
+            if metric.pattern and re.compile(metric.pattern).groups != 1:
+                raise SchemaError(f"{name}.pattern: it needs one group, around the number")
+        except (re.error, RecursionError, OverflowError) as error:
+            raise SchemaError(f"{name}.pattern: {error}") from None
 
 
 def _check_llm(llm: LlmSettings) -> None:

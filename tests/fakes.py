@@ -1,5 +1,6 @@
 """A machine and a builder that exist only in memory, and a way to run a campaign on them."""
 
+import functools
 import random
 from contextlib import closing
 from pathlib import Path
@@ -12,7 +13,7 @@ from autoosd.host import cmdline
 from autoosd.kconfig import config as configs
 from autoosd.kconfig.tree import Menu, Option
 from autoosd.kexec.image import Kernel
-from autoosd.planner import Planner
+from autoosd.planning.planner import Planner
 from autoosd.promotion.keeper import Keeper
 from autoosd.settings import Settings
 from autoosd.trial.evidence import Evidence
@@ -94,7 +95,8 @@ class FakeBoard:
         self.in_the_way = lambda: None
         self.left = lambda boot: Evidence(reached=_REACHED[boot.phase], watchdog_bit=True)
         self.drills, self.hooks = [], []
-        self._noise = random.Random(0)
+        self.noise = functools.partial(random.Random(0).gauss, 1, 0.001)
+        self.latency, self.suites = lambda words: 5.0, []
         self._boots = 0
         self.reset()
 
@@ -226,9 +228,12 @@ class FakeBoard:
         self.before_effect()
         return ["link:eth0 was up and is gone"] if self.sick(self.words) else []
 
-    def measure(self):
+    def measure(self, suite, image):
         self.before_effect()
-        return Sample(score=100 * self.speed(self.words) * self._noise.gauss(1, 0.001), control=1)
+        self.suites.append(suite)
+        score = 100 * self.speed(self.words) * self.noise()
+        metrics = {"pipe": score, "p99": self.latency(self.words)}
+        return Sample(score=score, control=1, metrics=metrics, lower=["p99"])
 
     def evidence(self, boot, was_reset):
         return self.left(boot)
@@ -248,7 +253,10 @@ class World:
         self.state_dir = state_dir
         self.board, self.builder, self.advisor = FakeBoard(), FakeBuilder(), CatalogAdvisor()
         self.settings = Settings.load(
-            {"campaign": {"trials": trials, "correct": False, **campaign}, "bench": {"boots": 3}}
+            {
+                "campaign": {"trials": trials, "correct": False, "trim_trials": 0, **campaign},
+                "bench": {"boots": 3},
+            }
         )
         with self.store() as store:
             baseline = store.save_config(self.builder.resolve(CONFIG)) if kconfig else None

@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from autoosd.bench.quick import BusyError
+from autoosd.bench.suites import BusyError
 from autoosd.errors import AutoosdError, DiskFull
 from autoosd.kexec.image import Kernel
 from autoosd.search.champion import champion
@@ -135,7 +135,7 @@ def test_without_a_baseline_only_boot_parameters_are_tried(tmp_path):
 
 
 def test_a_machine_that_is_never_quiet_is_not_rebooted_for_ever(tmp_path):
-    def measure():
+    def measure(suite, image):
         raise BusyError("busy", "stop other work")
 
     world = World(tmp_path, trials=1)
@@ -212,7 +212,7 @@ def test_a_shutdown_that_hangs_is_held_against_the_kernel_that_it_was_leaving(wo
 
 def test_health_is_checked_again_after_the_benchmark(world):
     measure, measured = world.board.measure, set()
-    world.board.measure = lambda: measured.add(world.board.running().boot_id) or measure()
+    world.board.measure = lambda *a: measured.add(world.board.running().boot_id) or measure(*a)
     world.board.sick = lambda w: "psi=0" in w and world.board.running().boot_id in measured
     _, trials = world.run()
     assert trials[0].cause.startswith("the health check after the benchmark failed: link:eth0")

@@ -17,17 +17,17 @@ def test_the_estimate_learns_how_long_a_boot_takes():
     estimate = Estimate(Plan(trials=1, set=["campaign.sysctl = false"]))
     for boot in range(1, 5):
         estimate.jumped(1, boot, now=boot * 200)
-    assert estimate.seconds_left(Built(), now=800) == pytest.approx(3.5 * 200)
+    assert estimate.seconds_left(Built(), now=800) == pytest.approx(7.5 * 200)
 
 
 def test_the_estimate_counts_builds_until_their_trial_boots():
     estimate, board = Estimate(Plan(trials=2, set=["campaign.sysctl = false"])), BOARDS["debian"]
-    booting = 23.5 * board.boot_seconds
+    booting = 33.5 * board.boot_seconds
     assert estimate.seconds_left(Built(), now=0) == booting + 2 * board.objects / 2
     assert estimate.seconds_left(Built(1, 50, 20), now=0) == booting + (board.objects - 20) / 2
     assert estimate.seconds_left(Built(2, 60, 0), now=999) == booting
     estimate.jumped(2, 1, now=0)
-    assert estimate.seconds_left(Built(), now=0) == pytest.approx(9.5 * board.boot_seconds)
+    assert estimate.seconds_left(Built(), now=0) == pytest.approx(15.5 * board.boot_seconds)
 
 
 @given(st.lists(st.dictionaries(st.text(), st.text())), st.integers(1, 30))

@@ -80,6 +80,6 @@ def test_without_a_working_perf_the_survey_has_the_counters(tmp_path, monkeypatc
     (tmp_path / "perf").chmod(0o755)
     stand_in = perf and str(tmp_path / "perf")
     monkeypatch.setattr(survey.process, "which", lambda n: stand_in if n == "perf" else real(n))
-    taken = survey.take(["touch", tmp_path / "ran"])
+    taken = survey.take(lambda: survey.process.run(["touch", tmp_path / "ran"]))
     assert [line.split(":")[0] for line in taken.hot_spots] == ["Time", "Each second"]
     assert ("processors" in taken.hardware[0], (tmp_path / "ran").exists()) == (True, True)

@@ -3,27 +3,17 @@
 import hashlib
 import statistics
 import tempfile
-import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-
-import psutil
 
 from autoosd.bench.sample import Sample
 from autoosd.errors import AutoosdError
 from autoosd.host import files, process
-from autoosd.settings import BenchSettings
 
-RUN_SECONDS = 120  # a healthy run takes five
 _SOURCE = Path(__file__).with_name("quick.c")
 _ROUNDS, _MILLISECONDS = 5, 100
 _STEADY_CONTROL = 0.9  # the least that the control's median may be, as a share of its best
-
-
-class BusyError(AutoosdError):
-    """Something else was using the machine, so a measurement would mean nothing."""
 
 
 def program_path(cache_dir: Path) -> Path:
@@ -59,23 +49,18 @@ def summarise(output: str) -> Sample | None:
     return Sample(score=score, control=control, metrics=metrics)
 
 
-@contextmanager
-def command(program: Path) -> Iterator[process.Argv]:
-    # In memory, so that the disk neither decides the score nor wears out.
-    with tempfile.TemporaryDirectory(prefix="autoosd-", dir="/dev/shm") as scratch:
-        yield [program, str(_ROUNDS), str(_MILLISECONDS), scratch]
+@dataclass(frozen=True)
+class Quick:
+    cache_dir: Path
+    name: str = "quick"
+    seconds: int = 120  # a healthy run takes five
 
+    def check(self) -> None:
+        check_available(self.cache_dir)
 
-def measure(program: Path, settings: BenchSettings) -> Sample:
-    """Wait for a quiet machine, then run the suite."""
-    deadline = time.monotonic() + settings.quiet_seconds
-    while True:
-        busy = psutil.cpu_percent(interval=2)
-        cause = f"the machine's processors are {busy:.0f}% busy"
-        if busy <= settings.quiet_percent:
-            with command(program) as argv:
-                if sample := summarise(process.run(argv, timeout=RUN_SECONDS)):
-                    return sample
-            cause = "the control loop's speed is not steady"
-        if time.monotonic() > deadline:
-            raise BusyError(cause, "stop other work, or raise bench.quiet_percent")
+    def run(self) -> Sample | None:
+        program = compile_once(self.cache_dir)
+        # In memory, so that the disk neither decides the score nor wears out.
+        with tempfile.TemporaryDirectory(prefix="autoosd-", dir="/dev/shm") as scratch:
+            argv: process.Argv = [program, str(_ROUNDS), str(_MILLISECONDS), scratch]
+            return summarise(process.run(argv, timeout=self.seconds))

@@ -1,8 +1,10 @@
-"""Result files: one number a line, or one line of `autoosctl bench --json` for each boot."""
+"""Result files: a number or `bench --json` for each boot, or what UnixBench or LMbench print."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+from autoosd.bench import lmbench, unixbench
 from autoosd.bench.sample import Sample
 from autoosd.errors import InputError
 from autoosd.host.files import read_user_text
@@ -15,7 +17,28 @@ _SMALLEST, _LARGEST = 1e-20, 1e20
 
 
 def read(path: Path) -> list[Sample]:
-    lines = read_user_text(path, limit=1 << 20).split("\n")
+    text = read_user_text(path, limit=1 << 20).replace("\xa0", " ")
+    if text.lstrip().startswith("{") or not (
+        samples := unixbench.parse(text) or lmbench.parse(text)
+    ):
+        return _plain(path, text.split("\n"))
+    if not all(_SMALLEST < sample.score < _LARGEST for sample in samples):
+        raise InputError(f"{path} has a run with a result of 0", "leave that run out")
+    return samples
+
+
+def check_alike(samples: Sequence[Sample]) -> None:
+    """A score is a mean over tests, so it means nothing beside one over other tests."""
+    if len(suites := {sample.suite for sample in samples if sample.suite}) > 1:
+        raise InputError(
+            f"these are results of {' and '.join(sorted(suites))}", "compare like with like"
+        )
+    tests = [set(sample.metrics) for sample in samples if sample.metrics]
+    if tests and (odd := set.union(*tests) - set.intersection(*tests)):
+        raise InputError(f"only some of the runs have {min(odd)!r}", "run the same tests each time")
+
+
+def _plain(path: Path, lines: list[str]) -> list[Sample]:
     rows = [(n, text) for n, line in enumerate(lines, 1) if (text := line.strip(" \t\xa0\"',;"))]
     rows = [(number, text) for number, text in rows if not text.startswith("#")]
     while rows and re.match(r"[^\W\d]", rows[0][1]) and not _is_missing_value(rows[0][1]):

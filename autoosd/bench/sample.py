@@ -7,3 +7,10 @@ class Sample(Model):
     score: float  # higher is better
     control: float | None = None  # the rate of a loop that never enters the kernel
     metrics: dict[str, float] = {}
+    lower: list[str] = []  # the metrics for which lower is better
+    suite: str = ""
+    turn: int | None = None  # its place among the boots of all kernels
+
+    def add_costs(self, costs: dict[str, float]) -> None:
+        self.metrics = self.metrics | {k: v for k, v in costs.items() if k not in self.metrics}
+        self.lower = sorted({*self.lower, *costs})

@@ -15,17 +15,23 @@ def _central_probability(angle: float, freedom: float) -> float:
         (1 if i in (0, steps) else 4 if i % 2 else 2) * math.cos(i * width) ** (freedom - 1)
         for i in range(steps + 1)
     )
-    scale = math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)) / math.sqrt(math.pi)
-    return float(2 * scale * total * width / 3)
+    return float(_peak(freedom) * total * width / 3)
+
+
+def _peak(freedom: float) -> float:
+    """The density of the angle's magnitude at 0."""
+    return (
+        2 * math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)) / math.sqrt(math.pi)
+    )
 
 
 def critical_value(confidence: float, freedom: float) -> float:
-    """The t that a two-sided interval reaches to, for freedom >= 1 and confidence <= 0.99."""
-    low, high = 0.0, math.atan(64 / math.sqrt(freedom))
-    for _ in range(32):
-        middle = (low + high) / 2
-        if _central_probability(middle, freedom) < confidence:
-            low = middle
-        else:
-            high = middle
-    return math.sqrt(freedom) * math.tan((low + high) / 2)
+    """The t that a two-sided interval reaches to, for freedom >= 1 and confidence <= 0.9999."""
+    angle = 0.0
+    # The density only falls, so Newton's steps climb to the answer and never pass it.
+    for _ in range(50):
+        missing = confidence - _central_probability(angle, freedom)
+        if missing < 1e-10:
+            break
+        angle += missing / (_peak(freedom) * math.cos(angle) ** (freedom - 1))
+    return math.sqrt(freedom) * math.tan(angle)

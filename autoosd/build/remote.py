@@ -13,6 +13,7 @@ from autoosd.build import bundle, wire
 from autoosd.build.builder import Progress, Toolchain
 from autoosd.errors import AutoosdError, InputError, KernelError
 from autoosd.host import files
+from autoosd.host.network import is_loopback
 from autoosd.kconfig import config as configs
 from autoosd.kconfig.config import Config
 from autoosd.kconfig.tree import Menu
@@ -65,7 +66,9 @@ class RemoteBuilder:
         return self._ask(wire.Symbols, "symbols", config, plain).symbols
 
     def submit(self, config: Config) -> None:
-        self._ask(wire.Job, "builds", config)
+        # A builder on this very machine would disturb the measurements.
+        if not is_loopback(self._http.base_url.host):
+            self._ask(wire.Job, "builds", config)
 
     def build(self, config: Config, progress: Progress) -> Path:
         job = self._ask(wire.Job, "builds", config)

@@ -15,8 +15,9 @@ from autoosd.cli.output import Reply, table
 from autoosd.errors import InputError, one_line
 from autoosd.llm.client import Rehearsal
 from autoosd.llm.ledger import Exchange, Ledger
-from autoosd.opening import new_campaign
-from autoosd.planner import Planner
+from autoosd.planning.learning import Learner
+from autoosd.planning.opening import new_campaign
+from autoosd.planning.planner import Planner
 from autoosd.settings import Settings
 from autoosd.trial.records import Request
 from autoosd.trial.store import Store
@@ -99,5 +100,5 @@ def preview(arguments: Namespace) -> Reply:
             raise InputError(
                 f"there is no failed trial {arguments.trial}", "see `autoosctl trials`"
             )
-        failure = planner.failure(trial)
+        failure = Learner(planner).failure(trial)
         return rehearse(settings, lambda model: model.suspects(failure))

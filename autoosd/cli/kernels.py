@@ -5,6 +5,7 @@ import re
 import signal
 import ssl
 import textwrap
+import time
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Mapping
@@ -88,7 +89,7 @@ def _situation(arguments: Namespace, settings: Settings) -> Situation:
             search.situate(settings, base, builder, in_use, known),
             decided=parameters | runtime.administered(),
             runtime=runtime.read(runtime_knobs()),
-            survey=survey.take(["sleep", "3"]) if settings.llm else Survey(),
+            survey=survey.take(lambda: time.sleep(3)) if settings.llm else Survey(),
         )
     else:
         situation = search.situate(settings, builder.resolve(config), builder, {})

@@ -6,7 +6,7 @@ from argparse import Namespace
 from contextlib import closing
 from pathlib import Path
 
-from autoosd.bench import quick, results, verdict
+from autoosd.bench import metrics, results, suites, verdict
 from autoosd.cli.output import Reply, table
 from autoosd.cli.promoting import withdraw
 from autoosd.doctor import Doctor, tunable_kinds
@@ -70,15 +70,30 @@ def uninstall(arguments: Namespace) -> Reply:
 
 def bench(arguments: Namespace) -> Reply:
     settings = settings_for_user(arguments)
-    sample = quick.measure(quick.compile_once(settings.build.cache_dir), settings.bench)
-    rates = {**sample.metrics, "control": sample.control or 0, "score": sample.score}
-    rows = [["TEST", "PER SECOND"], *([name, f"{rate:.0f}"] for name, rate in rates.items())]
-    return Reply(sample.dump(), table(rows))
+    suite = suites.choose_suite(settings, arguments.suite or settings.suite)
+    suite.check()
+    sample = suites.measure(suite, settings.bench)
+    values = {**sample.metrics, "score": sample.score}
+    rows = [
+        [name, f"{value:.6g}", "lower" if name in sample.lower else "higher"]
+        for name, value in values.items()
+    ]
+    return Reply(sample.dump(), table([["METRIC", "VALUE", "BETTER"], *rows]))
 
 
 def compare(arguments: Namespace) -> Reply:
     margin = load_settings(arguments.settings).bench.margin_percent
     old, new = results.read(arguments.a), results.read(arguments.b)
-    comparison = verdict.compare(old, new, margin)
-    text = f"{comparison}: B over A with its 95% interval, from {len(old)} and {len(new)} boots"
-    return Reply(comparison.dump(), f"{text}\n{comparison.note}".strip())
+    results.check_alike([*old, *new])
+    comparison, shifts = verdict.compare(old, new, margin), metrics.shifts(old, new)
+    rows = [
+        [s.name, f"{s.old:.6g}", f"{s.new:.6g}", f"{s.ratio:.3f}" if s.ratio else "-"]
+        for s in shifts
+    ]
+    lines = [
+        f"{comparison}: B over A with its 95% interval, from {len(old)} and {len(new)} boots",
+        comparison.note,
+        f"\n{table([['METRIC', 'A', 'B', 'B OVER A'], *rows])}" if rows else "",
+    ]
+    data = comparison.dump() | {"metrics": [shift.dump() for shift in shifts]}
+    return Reply(data, "\n".join(filter(None, lines)))

@@ -6,11 +6,13 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 from autoosd import __version__
 from autoosd.errors import EXPECTED, AutoosdError, InputError, explain
-from autoosd.settings import CACHE_DIR, STATE_DIR
+from autoosd.settings import CACHE_DIR, STATE_DIR, SuiteName
+
+_EXPORT_FORMATS = ("fragment", "cmdline", "sysctl", "tmpfiles", "json", "csv")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -47,6 +49,7 @@ def _positive(text: str) -> int:
 
 def _add_campaign_commands(group: Any) -> None:
     _command(group, "doctor", "machine.doctor", "say what this machine can tune, and why not more")
+    _command(group, "plan", "plan.plan", "say what a campaign would cost; runs the benchmark")
     _command(group, "install", "machine.install", "install the systemd units; starts nothing")
     _command(group, "uninstall", "machine.uninstall", "restore stock, and remove the units")
     _command(group, "drill", "steering.drill", "prove that the watchdog brings this machine home")
@@ -54,6 +57,13 @@ def _add_campaign_commands(group: Any) -> None:
     _command(group, "trials", "reading.trials", "list the trials")
     show = _command(group, "show", "reading.show", "show one trial in full")
     show.add_argument("trial", type=_positive, metavar="N")
+    report = _command(group, "report", "reporting.report", "write the findings as one HTML file")
+    report.add_argument("--out", type=Path, default="autoosd-report.html", metavar="FILE")
+    export = _command(group, "export", "reporting.export", "write the champion and the results")
+    export.add_argument("--out", type=Path, default="autoosd-export", metavar="DIR")
+    export.add_argument("--format", choices=_EXPORT_FORMATS, help="print only this one")
+    for parser in (report, export):
+        parser.add_argument("--campaign", type=_positive, metavar="N", help="default: the latest")
     _command(group, "pause", "steering.pause", "pause the campaign, and return to stock")
     _command(group, "resume", "steering.resume", "go on with a paused campaign")
     _command(group, "stop", "steering.stop", "end the campaign, and return to stock")
@@ -90,7 +100,7 @@ def _add_agent_commands(group: Any) -> None:
 
 def _add_standalone_commands(group: Any) -> None:
     bench = _command(group, "bench", "machine.bench", "measure the running kernel")
-    bench.add_argument("suite", nargs="?", choices=["quick"], default="quick")
+    bench.add_argument("suite", nargs="?", choices=get_args(SuiteName), help="default: bench.suite")
     compare = _command(group, "compare", "machine.compare", "judge results B against results A")
     compare.add_argument("a", type=Path, metavar="A")
     compare.add_argument("b", type=Path, metavar="B")

@@ -9,7 +9,7 @@ from autoosd.cli.output import Reply
 from autoosd.errors import AutoosdError
 from autoosd.host import runtime
 from autoosd.kexec import home, image
-from autoosd.planner import Planner
+from autoosd.planning.planner import Planner
 from autoosd.promotion import record
 from autoosd.search.champion import champion
 from autoosd.settings import load_settings

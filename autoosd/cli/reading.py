@@ -34,7 +34,7 @@ def _summary(changes: Sequence[Change]) -> str:
 def _origin(trial: Trial) -> str:
     if trial.corrects:
         return f"{'probe' if trial.purpose == 'probe' else 'rest'} of trial {trial.corrects}"
-    return trial.advisor
+    return f"trimming of trial {trial.rival}" if trial.purpose == "trim" else trial.advisor
 
 
 def _trial_data(trial: Trial) -> dict[str, Any]:
@@ -49,6 +49,8 @@ def _trial_data(trial: Trial) -> dict[str, Any]:
         "outcome": trial.outcome,
         "cause": trial.cause,
         "changes": [change.dump() for change in trial.changes],
+        "confirmed": trial.confirmed,
+        "broken_guards": trial.broken_guards,
         "defences": trial.defences,
         "unclassified": trial.unclassified,
         **(own.dump() if own else dict.fromkeys(["verdict", "ratio", "low", "high", "note"])),
@@ -132,13 +134,13 @@ def _evidence_text(number: int, evidence: Evidence | None) -> str:
 def status(arguments: Namespace) -> Reply:
     with closing(Store(arguments.state_dir)) as store:
         campaign = store.campaign()
-        stored = store.trials(campaign) if campaign else []
+        ended, seconds, stored = store.overview(campaign) if campaign else (0, 0.0, [])
         drill = store.drill.load()
     promotion = record.stored(arguments.state_dir).load()
     if not campaign:
         return Reply({"campaign": None, "status": "none", "champion": None}, _NO_CAMPAIGN)
     best, now = champion(stored), machine.current_trial(stored)
-    ended, hours = sum(trial.phase == "ended" for trial in stored), machine.hours_spent(stored)
+    hours = seconds / 3600
     rows = [
         [f"Campaign {campaign.id}:", ": ".join(filter(None, [campaign.status, campaign.note]))],
         ["Objective:", campaign.objective],
@@ -193,12 +195,14 @@ def show(arguments: Namespace) -> Reply:
         "Unclassified:": " ".join(trial.unclassified),
         "Against baseline:": own and f"{own} {own.note}",
         "Against stock:": trial.against_stock,
+        "Screening:": trial.screening
+        and f"{trial.screening.ratio:.3f}, from the first {trial.screened}",
         "Kernel:": trial.kernels["candidate"].image if trial.kernels else "",
         "Seconds:": ", ".join(f"{phase} {spent:.0f}" for phase, spent in trial.seconds.items()),
     }
     changes = [[change.setting, change.old or "-", change.reason] for change in trial.changes]
     boots = [
-        [number, boot.role, boot.phase, f"{boot.sample.score:.1f}" if boot.sample else boot.cause]
+        [number, boot.role, boot.phase, f"{boot.sample.score:.6g}" if boot.sample else boot.cause]
         for number, boot in enumerate(trial.boots, 1)
     ]
     sections = [

@@ -64,3 +64,12 @@ def hottest(sysfs: Path = SYSFS) -> float:
     readings = (int(text) for sensor in sensors if (text := read_attribute(sensor) or "").isdigit())
     # An unconnected sensor reads 127 degrees or more.
     return max((reading for reading in readings if reading < 126_000), default=0) / 1000
+
+
+def times_throttled(sysfs: Path = SYSFS) -> int:
+    """A number that grows whenever the processors are slowed for heat."""
+    counts = list(sysfs.glob("devices/system/cpu/cpu*/thermal_throttle/*_throttle_count"))
+    for device in sysfs.glob("class/thermal/cooling_device*"):
+        if "cpu" in (read_attribute(device / "type") or "").lower():
+            counts += [device / "stats/total_trans", device / "cur_state"]
+    return sum(int(text) for path in counts if (text := read_attribute(path) or "").isdigit())

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import select
 import shlex
 import shutil
 import signal
@@ -14,7 +15,7 @@ from typing import IO
 from autoosd.errors import AutoosdError, DiskFull
 
 Argv = Sequence[str | Path]
-_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 log = logging.getLogger(__name__)
 
 
@@ -24,7 +25,7 @@ class ProgramError(AutoosdError):
 
 def which(program: str) -> str | None:
     # Debian leaves sbin out of an ordinary user's PATH.
-    return shutil.which(program) or shutil.which(program, path=_SYSTEM_PATH)
+    return shutil.which(program) or shutil.which(program, path=SYSTEM_PATH)
 
 
 @contextmanager
@@ -64,6 +65,26 @@ def _end(child: "subprocess.Popen[bytes]", whole_group: bool) -> None:
                 child.wait(10)
 
 
+def wait(child: "subprocess.Popen[bytes]", seconds: float) -> bool:
+    """Whether it has ended. Popen's own wait polls, which would blur a run time."""
+    if child.poll() is None:
+        try:
+            handle = os.pidfd_open(child.pid)
+        except OSError:  # before Linux 5.3
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(seconds)
+        else:
+            select.select([handle], [], [], seconds)
+            os.close(handle)
+    return child.poll() is not None
+
+
+def kill_group(child: "subprocess.Popen[bytes]") -> None:
+    """End all that it has left in the background, too."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)
+
+
 def run(
     argv: Argv,
     *,
@@ -88,7 +109,7 @@ def run(
 
 def exit_status(argv: Argv, timeout: float) -> int | None:
     """Run a program with this process's own output and without its secrets. None if too slow."""
-    with started(argv, output=None, errors=None, env={"PATH": _SYSTEM_PATH}) as child:
+    with started(argv, output=None, errors=None, env={"PATH": SYSTEM_PATH}) as child:
         try:
             return child.wait(timeout)
         except subprocess.TimeoutExpired:

@@ -62,6 +62,22 @@ def is_starting() -> bool:
     return systemctl("is-system-running", check=False).strip() in ("initializing", "starting")
 
 
+def start_up_seconds() -> float:
+    """From the kernel's start to the end of start-up; 0 until then, and without systemd."""
+    return _manager_seconds("FinishTimestampMonotonic")
+
+
+def firmware_seconds() -> float:
+    """With the bootloader's; 0 where that does not tell."""
+    return _manager_seconds("FirmwareTimestampMonotonic")
+
+
+def _manager_seconds(name: str) -> float:
+    query = ("show", "--value", f"--property={name}")
+    text = systemctl(*query, check=False).strip() if is_init() else ""
+    return int(text) / 1e6 if text.isdigit() else 0
+
+
 def is_service(unit: str) -> bool:
     """Whether this process belongs to that unit."""
     groups = (read_attribute(Path("/proc/self/cgroup")) or "").splitlines()

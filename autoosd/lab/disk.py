@@ -15,7 +15,7 @@ from autoosd.host.data import PACKAGE_DIR
 from autoosd.install import PACKAGED_PYTHON, install_units
 from autoosd.kconfig import config as configs
 from autoosd.kconfig.config import Config
-from autoosd.lab.plan import BOARDS, Plan
+from autoosd.lab.plan import BOARDS, SCREEN_BOOTS, Plan
 from autoosd.lab.root import DebianRoot
 from autoosd.llm.client import KEY_VARIABLE
 
@@ -58,11 +58,14 @@ def _install_autoosd(tree: Path) -> None:
 
 def _write_settings(folder: Path, plan: Plan, token: str) -> None:
     tables: dict[str, dict[str, Any]] = {
-        "campaign": {"trials": plan.trials, "seed": plan.seed},
-        "bench": {"boots": plan.boots},
+        "campaign": {"trials": plan.trials, "seed": plan.seed, "trim_trials": 0},
+        "bench": {"boots": plan.boots, "screen_boots": SCREEN_BOOTS},
         "watchdog": {"timeout_seconds": BOARDS[plan.board].watchdog_seconds},
         "builder": {"url": f"http://{BUILDER_ADDRESS}", "token_file": "/etc/autoosd/builder-token"},
     }
+    if plan.board == "lean":
+        # Each would make the catalog's candidate a whole rebuild.
+        tables["build"] = {"keep": ["SPARSEMEM_VMEMMAP", "SCHED_MC", "UNWINDER_ORC"]}
     files.write_secret(folder / "builder-token", token)
     if plan.llm_url:
         url = f"http://{LLM_ADDRESS}{urlsplit(plan.llm_url).path}"

@@ -23,6 +23,7 @@ from autoosd.schema import SchemaError
 
 _PROGRAMS = ("qemu-system-x86_64", "mmdebstrap", "mkfs.ext4", "socat", "systemctl", "depmod", "lz4")
 _PATIENCE_SECONDS = 1800
+_REPORT = "cat $(autoosctl report --out /run/report.html)"
 
 
 class Lab:
@@ -67,6 +68,9 @@ class Lab:
             with self.powered(plan, progress.say) as guest:
                 progress.begin_campaign()
                 result = Follower(guest, progress, run_dir / "events.log", _PATIENCE_SECONDS).run()
+                if result.trials:
+                    files.write_text(run_dir / "report.html", guest.run("sh", "-c", _REPORT).output)
+                    progress.say(f"the report is {run_dir / 'report.html'}")
                 guest.power_off()
             if result.status["status"] not in ("active", "paused", "none"):
                 (run_dir / "done").touch()

@@ -13,6 +13,7 @@ from autoosd.schema import Model, SchemaError
 from autoosd.settings import CampaignSettings, Settings
 
 Chip = Literal["i6300esb", "tco"]
+SCREEN_BOOTS = 2  # counted instructions have next to no noise
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 from autoosd.errors import one_line
-from autoosd.lab.plan import BOARDS, Plan
+from autoosd.lab.plan import BOARDS, SCREEN_BOOTS, Plan
 
 _KERNELS = {"sysctl": 0, "cmdline": 2, "kconfig": 3}  # that a trial boots
 _DRILL_BOOTS = 6  # as long as that many, with its waits
@@ -33,7 +33,7 @@ class Built:
 
 
 class Estimate:
-    """Assumes that the kinds of knob take turns, and that nothing fails."""
+    """Assumes that the kinds of knob take turns, and that every trial is confirmed."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._board = plan, BOARDS[plan.board]
@@ -51,7 +51,7 @@ class Estimate:
 
     def seconds_left(self, built: Built, now: float) -> float:
         ahead = (kind for trial, kind in self._kinds.items() if trial >= self._trial)
-        boots = sum(_KERNELS[kind] * self._plan.boots + 1 for kind in ahead)
+        boots = sum(_KERNELS[kind] * (SCREEN_BOOTS + self._plan.boots) + 1 for kind in ahead)
         boots += _DRILL_BOOTS * (self._last_jump is None)
         booting = max(boots - self._boot + 0.5, 0) * statistics.median(self._boot_times)
         # One entry for each build. The first trial with Kconfig changes needs the baseline too.

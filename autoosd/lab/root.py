@@ -12,7 +12,7 @@ _PACKAGES = (
     *("linux-image-amd64", "linux-source-6.1", "initramfs-tools", "zstd", "kexec-tools"),
     *("gcc", "libc6-dev", "make", "flex", "bison", "bc", "perl", "ccache", "libelf-dev", "lz4"),
     *(f"python3-{name}" for name in ("httpx", "kconfiglib", "psutil", "pydantic", "pyroute2")),
-    "python3-systemd",
+    *("python3-systemd", "python3-jinja2"),
 )
 # The default initramfs holds the drivers of every disk, and is slow to make and unpack here.
 _SMALL_INITRAMFS = (

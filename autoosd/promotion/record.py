@@ -28,6 +28,7 @@ class Promotion(Model):
     live: bool = False  # runtime values on the stock kernel, so there is no jump
     defences: list[str] = []
     ratio: float
+    yardstick: str = ""
     stock: str  # the identity of the kernel that it was proved against
     needs: Snapshot
     dropped: str = ""  # why it is no longer entered
@@ -78,6 +79,7 @@ def of_trial(campaign: Campaign, trial: Trial, healthy: Snapshot) -> Promotion:
         live=trial.live,
         defences=trial.defences,
         ratio=trial.against_stock.ratio if trial.against_stock else 1,
+        yardstick=campaign.yardstick,
         stock=campaign.stock_identity,
         # A unit that had failed already is no news.
         needs=Snapshot(

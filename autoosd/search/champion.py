@@ -10,13 +10,19 @@ from autoosd.knobs import Change
 
 class Result(Protocol):
     @property
+    def id(self) -> int: ...
+
+    @property
     def turn(self) -> int: ...
 
     @property
     def purpose(self) -> str: ...
 
     @property
-    def against_baseline(self) -> Comparison | None: ...
+    def rival(self) -> int | None: ...
+
+    @property
+    def proved(self) -> bool: ...
 
     @property
     def against_stock(self) -> Comparison | None: ...
@@ -25,15 +31,21 @@ class Result(Protocol):
 R = TypeVar("R", bound=Result)
 
 
+def succession(results: Iterable[R]) -> list[R]:
+    """In turn, each proved gain that beats the champion takes over, as does a champion trimmed."""
+    line: list[R] = []
+    best_ratio = 1.0
+    for result in sorted((r for r in results if r.proved), key=lambda r: r.turn):
+        stock = result.against_stock
+        if result.purpose == "trim":
+            line += [result] if line and line[-1].id == result.rival else []
+        elif stock and stock.low and stock.low > best_ratio:
+            line, best_ratio = [*line, result], stock.ratio
+    return line
+
+
 def champion(results: Iterable[R]) -> R | None:
-    """In turn, each that beats its baseline, stock and the champion takes over."""
-    best, best_ratio = None, 1.0
-    for result in sorted((r for r in results if r.purpose == "gain"), key=lambda r: r.turn):
-        own, stock = result.against_baseline, result.against_stock
-        proved = own and stock and own.verdict == stock.verdict == "better"
-        if proved and stock and stock.low and stock.low > best_ratio:
-            best, best_ratio = result, stock.ratio
-    return best
+    return next(reversed(succession(results)), None)
 
 
 def surviving(inherited: Iterable[Change], own: Iterable[Change], config: Config) -> list[Change]:

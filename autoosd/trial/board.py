@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from autoosd.bench import quick
+from autoosd.bench import costs, quick, suites
 from autoosd.bench.sample import Sample
 from autoosd.build.kernels import Kernels
 from autoosd.errors import AutoosdError
@@ -16,7 +16,7 @@ from autoosd.kconfig.config import Config
 from autoosd.kexec import home, image
 from autoosd.kexec.image import Kernel
 from autoosd.knobs import Change
-from autoosd.settings import Settings
+from autoosd.settings import Settings, SuiteName
 from autoosd.trial import evidence, examine, manners
 from autoosd.trial.evidence import Evidence
 from autoosd.trial.machine import Obstacle, Running
@@ -91,7 +91,8 @@ class Board(Protocol):
 
     def ailments(self, before: Snapshot) -> list[str]: ...
 
-    def measure(self) -> Sample: ...
+    def measure(self, suite: SuiteName, image: str | None) -> Sample:
+        """With the running kernel's costs, and those of its `image` if it was just booted."""
 
     def evidence(self, boot: Boot, was_reset: bool) -> Evidence: ...
 
@@ -164,8 +165,7 @@ class ThisMachine:
         return manners.obstacle(self._settings.manners, reboots=reboots)
 
     def survey(self) -> Survey:
-        with quick.command(quick.compile_once(self._settings.build.cache_dir)) as workload:
-            return survey.take(workload)
+        return survey.take(suites.choose_suite(self._settings, self._settings.screen_suite).run)
 
     def runtime_values(self, knobs: Collection[str]) -> dict[str, str]:
         return runtime.read(knobs)
@@ -192,7 +192,8 @@ class ThisMachine:
         manners.run_hooks("restore", self._settings.manners)
 
     def prepare(self) -> Snapshot:
-        quick.compile_once(self._settings.build.cache_dir)
+        if "quick" in (self._settings.suite, self._settings.screen_suite):
+            quick.compile_once(self._settings.build.cache_dir)
         before = examine.settled_snapshot(self._settings.health)
         if failure := next(health.failed_probes(self._settings.health), None):
             raise AutoosdError(f"on the stock kernel, {failure}", "mend that check, or remove it")
@@ -215,9 +216,11 @@ class ThisMachine:
     def ailments(self, before: Snapshot) -> list[str]:
         return examine.ailments(before, self._settings.health)
 
-    def measure(self) -> Sample:
-        program = quick.compile_once(self._settings.build.cache_dir)
-        return quick.measure(program, self._settings.bench)
+    def measure(self, suite: SuiteName, image: str | None) -> Sample:
+        spent = costs.of_this_boot(image) if image else {costs.MEMORY: costs.kernel_memory_mib()}
+        sample = suites.measure(suites.choose_suite(self._settings, suite), self._settings.bench)
+        sample.add_costs(spent)
+        return sample
 
     def evidence(self, boot: Boot, was_reset: bool) -> Evidence:
         return evidence.collect(boot, was_reset)

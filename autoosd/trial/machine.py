@@ -34,6 +34,7 @@ class Step(enum.Enum):
     REFUSE = enum.auto()
     WAIT = enum.auto()
     GO_HOME = enum.auto()
+    TRIM = enum.auto()
     FINISH = enum.auto()
     EXIT = enum.auto()
 
@@ -69,7 +70,7 @@ class Obstacle:
 def current_trial(trials: Sequence[Trial]) -> Trial | None:
     """A correction goes ahead of what was queued before the failure."""
     unfinished = (trial for trial in trials if trial.phase != "ended")
-    return min(unfinished, key=lambda t: (t.phase == "queued", not t.corrects), default=None)
+    return min(unfinished, key=lambda t: (t.phase == "queued", t.counts), default=None)
 
 
 def unlearnt(campaign: Campaign, trials: Sequence[Trial]) -> list[Trial]:
@@ -77,9 +78,14 @@ def unlearnt(campaign: Campaign, trials: Sequence[Trial]) -> list[Trial]:
     return [trial for trial in ended if trial.id not in campaign.learnt]
 
 
+def disappointments(trials: Iterable[Trial], champion: Trial | None) -> int:
+    """Confirmations that have come to nothing since the champion was crowned."""
+    since = champion.turn if champion else 0
+    return sum(t.purpose == "gain" and t.confirmed and t.turn > since for t in trials)
+
+
 def trials_counted(trials: Iterable[Trial]) -> int:
-    """A failed trial and all that corrects it count as one."""
-    return sum(not trial.corrects for trial in trials)
+    return sum(trial.counts for trial in trials)
 
 
 def decide(
@@ -113,7 +119,12 @@ def decide(
     if (campaign.correction or unlearnt(campaign, trials)) and not probing:
         return Step.LEARN if running.stock == campaign.stock_identity else Step.FINISH
     if reason_to_finish(campaign, trials, running, budget, drill):
-        return Step.FINISH
+        able = running.stock == campaign.stock_identity and hours_spent(trials) < budget.hours
+        return (
+            Step.TRIM
+            if able and campaign.purpose == "tune" and not campaign.trimmed
+            else Step.FINISH
+        )
     if not trial and campaign.purpose != "drill":
         return Step.PROPOSE  # first, so that a builder works during the drill
     steps = {"queued": Step.START, "building": Step.BUILD}
@@ -160,7 +171,7 @@ def reason_to_finish(
     if campaign.purpose != "tune" and campaign.rounds and not trial:
         return "the given changes have been tried" if trials else "no given change can be tried"
     spent = trials_counted(t for t in trials if t.phase == "ended") >= budget.trials
-    if spent and not (trial and trial.corrects):
+    if spent and (not trial or trial.counts):
         return "its budget of trials is spent"
     if hours_spent(trials) >= budget.hours:
         return "its budget of hours is spent"

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from autoosd.bench.sample import Sample
-from autoosd.bench.verdict import Comparison
+from autoosd.bench.verdict import CONFIDENCE, Comparison
 from autoosd.kexec.image import Kernel
 from autoosd.knobs import KINDS, Change, Kind, Refusal
 from autoosd.schema import Model
@@ -46,6 +46,8 @@ class Campaign(Model):
     given: list[Change] = []  # what to try, where no advisor is asked
     kinds: list[Kind] = list(KINDS)
     objective: str
+    suite: str = "quick"
+    yardstick: str = ""  # changes with anything that would make scores incomparable
     advisor: str
     started: float
     stock: Kernel
@@ -61,6 +63,7 @@ class Campaign(Model):
     survey: Survey | None = None
     learnt: list[int] = []  # the trials whose lessons have been drawn
     correction: Correction | None = None
+    trimmed: bool = False
     resets: int = 0  # since a candidate was last measured
     working_in: str | None = None  # the boot at home that is not expected to end
 
@@ -90,7 +93,10 @@ class Trial(Model):
     campaign: int
     advisor: str
     # The `price` of a defence is measured and never promoted. A `probe` only has to work.
-    purpose: Literal["gain", "price", "probe"] = "gain"
+    # A `trim` is the champion `without` some of its knobs.
+    purpose: Literal["gain", "price", "probe", "trim"] = "gain"
+    without: list[str] = []
+    counts: bool = True  # toward the campaign's budget of trials
     corrects: int | None = None  # the failed trial of whose changes it has a part
     live: bool = False  # it needs no reboot, and each of its "boots" is a turn on stock
     turn: int = 0  # in the order of starting
@@ -105,10 +111,17 @@ class Trial(Model):
     cause: str = ""
     kernels: dict[str, Kernel] = {}  # by role
     schedule: list[Role] = []
+    rival: int | None = None  # the champion when it started
+    to_beat: float = 1  # the ratio that its screening must exceed, or that a trim must keep
+    screened: int = 0  # so many boots at the start of the schedule only decide whether to go on
+    screening: Comparison | None = None
+    confidence: float = CONFIDENCE
     before: Snapshot | None = None
     boots: list[Boot] = []
     against_baseline: Comparison | None = None
     against_stock: Comparison | None = None
+    broken_guards: list[str] = []
+    proved: bool = False  # it may become the champion
     seconds: dict[str, float] = {}
 
     @property
@@ -123,8 +136,20 @@ class Trial(Model):
     def measured(self) -> int:
         return sum(boot.phase == "measured" for boot in self.boots)
 
+    @property
+    def is_screening(self) -> bool:
+        return self.measured < self.screened
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether it got boots beyond its screening."""
+        return self.measured > self.screened
+
     def samples(self, role: Role) -> list[Sample]:
-        return [boot.sample for boot in self.boots if boot.role == role and boot.sample]
+        """Those that its verdict rests on."""
+        measured = [boot for boot in self.boots if boot.phase == "measured"]
+        latest = measured[self.screened :] or measured
+        return [boot.sample for boot in latest if boot.role == role and boot.sample]
 
     def answer_for(self, other: "Trial") -> None:
         """Take on what the security policy has against a trial that this one builds on."""

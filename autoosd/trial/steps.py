@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from autoosd.bench.quick import RUN_SECONDS, BusyError
-from autoosd.bench.verdict import compare
+from autoosd.bench.suites import BusyError, choose_suite
 from autoosd.build.builder import Builder
 from autoosd.errors import AutoosdError, DiskFull, KernelError, explain
 from autoosd.host.journal import Event, report, show_status
@@ -15,10 +14,11 @@ from autoosd.host.process import ProgramError
 from autoosd.kexec.home import NONCE_PARAMETER
 from autoosd.kexec.image import Kernel
 from autoosd.knobs import of_kind
-from autoosd.settings import Settings
+from autoosd.settings import Settings, SuiteName
 from autoosd.trial import examine, machine
 from autoosd.trial.board import Board
 from autoosd.trial.evidence import Evidence
+from autoosd.trial.judging import judge
 from autoosd.trial.records import Boot, Campaign, Role, Trial
 from autoosd.trial.store import Store
 
@@ -56,8 +56,12 @@ class Steps:
                     self._add_kernel(kernels, "candidate", trial.config)
         if trial.phase == "building":
             trial.kernels = {str(role): kernel for role, kernel in kernels.items()}
-            if trial.purpose != "probe":
-                trial.schedule = machine.schedule(list(kernels), self.settings.bench.boots)
+            bench = self.settings.bench
+            if trial.purpose == "gain":
+                trial.schedule = machine.schedule(list(kernels), bench.screen_boots)
+                trial.screened = len(trial.schedule)
+            elif trial.purpose != "probe":
+                trial.schedule = machine.schedule(list(kernels), bench.boots)
             trial.phase = "booting"
         self._commit()
 
@@ -141,7 +145,8 @@ class Steps:
 
     def check(self) -> None:
         trial, checking = self.trial, examine.longest_seconds(self.settings.health)
-        measuring = self.settings.bench.quiet_seconds + RUN_SECONDS + checking
+        running = choose_suite(self.settings, self._suite).seconds
+        measuring = self.settings.bench.quiet_seconds + running + checking
         if trial.boots[-1].role == "candidate" and (values := of_kind(trial.changes, "sysctl")):
             try:
                 self.board.set_values(values, checking + measuring if trial.live else None)
@@ -172,7 +177,8 @@ class Steps:
         sick = "the health check after the benchmark failed"
         try:
             with self._timed("measure"):
-                sample = self.board.measure()
+                image = None if self.trial.live else self.trial.kernels[boot.role].image
+                sample = self.board.measure(self._suite, image)
         except BusyError as error:
             if self._is_healthy(sick):  # a kernel in trouble looks busy
                 self._void(str(error))
@@ -180,21 +186,23 @@ class Steps:
             self._fail_here(f"the benchmark failed: {_symptom(error)}")
         else:
             if self._is_healthy(sick):
+                sample.turn = len(self.trial.boots)
                 boot.phase, boot.sample = "measured", sample
                 if boot.role == "candidate":
                     self.campaign.resets = 0
                 self._commit()
 
     def judge(self) -> None:
-        trial, margin = self.trial, self.settings.bench.margin_percent
-        if trial.purpose == "probe":
-            trial.end("passed")
-        else:
-            stock, candidate = trial.samples("stock"), trial.samples("candidate")
-            trial.against_baseline = compare(trial.samples("baseline") or stock, candidate, margin)
-            trial.against_stock = compare(stock, candidate, margin)
-            trial.end("measured")
+        judge(self.trial, self.settings.bench)
         self._commit()
+        if not self.trial.outcome:
+            self._report(Event.MEASURING, "it has passed its screening, and gets fresh boots")
+
+    @property
+    def _suite(self) -> SuiteName:
+        trial = self.trial
+        short = trial.is_screening or trial.purpose == "probe"
+        return self.settings.screen_suite if short else self.settings.suite
 
     def cancel_jump(self) -> None:
         self.board.cancel_jump()

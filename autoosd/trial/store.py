@@ -23,9 +23,12 @@ CREATE TABLE campaigns (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE trials (
     id INTEGER PRIMARY KEY,
     campaign INTEGER NOT NULL REFERENCES campaigns,
+    ended INTEGER NOT NULL,
+    proved INTEGER NOT NULL,
+    seconds REAL NOT NULL,
     record TEXT NOT NULL
 );
-CREATE INDEX trials_by_campaign ON trials (campaign);
+CREATE INDEX trials_by_campaign ON trials (campaign, ended, proved, seconds);
 CREATE TABLE configs (digest TEXT PRIMARY KEY, text TEXT NOT NULL);
 CREATE TABLE modules (name TEXT PRIMARY KEY);
 """
@@ -69,8 +72,8 @@ class Store:
                 if not record.id:
                     query = f"SELECT coalesce(max(id), 0) + 1 FROM {table}"
                     record.id = self._db.execute(query).fetchone()[0]
-                owner = [record.campaign] if isinstance(record, Trial) else []
-                row = [record.id, *owner, record.dump_json()]
+                summary = _summary(record) if isinstance(record, Trial) else ()
+                row = [record.id, *summary, record.dump_json()]
                 self._db.execute(f"REPLACE INTO {table} VALUES ({','.join('?' * len(row))})", row)
 
     def _select(self, model: type[M], rest: str, *values: int) -> list[M]:
@@ -92,6 +95,13 @@ class Store:
         if campaign:
             return self._select(Trial, "trials WHERE campaign = ? ORDER BY id", campaign.id)
         return self._select(Trial, "trials ORDER BY id")
+
+    def overview(self, campaign: Campaign) -> tuple[int, float, list[Trial]]:
+        """How many trials have ended, their seconds, and only those that are open or proved."""
+        query = "SELECT total(ended), total(seconds) FROM trials WHERE campaign = ?"
+        ended, seconds = self._db.execute(query, (campaign.id,)).fetchone()
+        notable = "trials WHERE campaign = ? AND (proved OR NOT ended) ORDER BY id"
+        return int(ended), seconds, self._select(Trial, notable, campaign.id)
 
     def trial(self, number: int) -> Trial | None:
         return next(iter(self._select(Trial, "trials WHERE id = ?", number)), None)
@@ -137,6 +147,10 @@ class Store:
     def evidence(self, trial: int, boot: int) -> Document[Evidence]:
         # Only for root, like the logs that it quotes.
         return Document(self.directory / f"evidence/{trial}-{boot}.json", Evidence, private=True)
+
+
+def _summary(trial: Trial) -> tuple[float, ...]:
+    return trial.campaign, trial.phase == "ended", trial.proved, sum(trial.seconds.values())
 
 
 def _mark(marker: Path, wanted: bool) -> None:

@@ -2,10 +2,11 @@
 
 import os
 import re
+import subprocess
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from autoosd.host.files import read_attribute
 from autoosd.schema import Model
 
 _PATIENCE_SECONDS = 600
+_PROFILE_SECONDS = 30
 _HOT_SPOTS = 8
 _IDLE = re.compile(r"idle|halt|mwait|wfi")
 _EVENTS = {
@@ -37,13 +39,11 @@ class Survey(Model):
     hot_spots: list[str] = []
 
 
-def take(workload: process.Argv) -> Survey:
+def take(workload: Callable[[], object]) -> Survey:
     """Watches the whole machine while `workload` runs."""
     before, started = _counters(), time.monotonic()
     psutil.cpu_times_percent()
     functions = _profile(workload)
-    if functions is None:
-        process.run(workload, timeout=_PATIENCE_SECONDS)
     share, seconds = psutil.cpu_times_percent(), time.monotonic() - started
     rates = [
         f"{rate:.0f} {_EVENTS[name]}"
@@ -70,15 +70,21 @@ def _counters() -> Counter[str]:
     return counts
 
 
-def _profile(workload: process.Argv) -> list[str] | None:
-    """None where perf is missing, forbidden or unsupported."""
-    with suppress(AutoosdError), tempfile.TemporaryDirectory(prefix="autoosd-") as scratch:
+def _profile(workload: Callable[[], object]) -> list[str]:
+    """Empty where perf is missing, forbidden or unsupported."""
+    if not process.which("perf"):
+        workload()
+        return []
+    with tempfile.TemporaryDirectory(prefix="autoosd-") as scratch:
         samples = f"{scratch}/samples"
         record = ["perf", "record", "--all-cpus", "--all-kernel", "--freq=499", "--no-buildid"]
-        process.run([*record, "--output", samples, "--", *workload], timeout=_PATIENCE_SECONDS)
+        argv = [*record, "--output", samples, "--", "sleep", str(_PROFILE_SECONDS)]
+        with process.started(argv, output=subprocess.DEVNULL):
+            workload()
         report = ["perf", "report", "--stdio", "--quiet", "--sort=symbol", "--input", samples]
-        return hottest(process.run(report, timeout=_PATIENCE_SECONDS))
-    return None
+        with suppress(AutoosdError):
+            return hottest(process.run(report, timeout=_PATIENCE_SECONDS))
+    return []
 
 
 def hottest(report: str) -> list[str]:

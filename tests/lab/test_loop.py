@@ -44,4 +44,5 @@ def test_a_hang_an_interruption_and_a_built_kernel(autoosctl, lab_dir):
     assert (hung["outcome"], hung["changes"][0]["knob"][:8]) == ("failed", "cmdline:")
     assert hung["cause"] == "watchdog reset before the daemon started"
     assert (built["outcome"], built["changes"][0]["knob"][:7]) == ("measured", "CONFIG_")
+    assert hung["cause"] in (lab_dir / "runs/lean/report.html").read_text()
     assert built["low"] <= built["ratio"] <= built["high"]

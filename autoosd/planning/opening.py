@@ -3,7 +3,7 @@
 import time
 
 from autoosd.doctor import Doctor, choose_builder, tunable_kinds
-from autoosd.errors import AutoosdError
+from autoosd.errors import AutoosdError, InputError
 from autoosd.host import journal, kernel
 from autoosd.host.journal import Event, report
 from autoosd.kconfig import config as configs
@@ -25,6 +25,8 @@ def _kinds(settings: Settings, request: Request) -> list[Kind]:
         wanted = required = {"cmdline"}
     elif request.purpose == "tune":
         wanted = set(settings.campaign.kinds)
+        if settings.suite == "boot-time" and not (wanted := wanted - {"sysctl"}):
+            raise InputError("no runtime value can shorten a boot", "set campaign.cmdline = true")
         # A source or builder that was asked for by name is not silently done without.
         required = wanted & {"kconfig"} if settings.builder or settings.build.source else set()
     checks = Doctor(settings).examine(max(wanted, key=KINDS.index))
@@ -51,6 +53,8 @@ def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign
         given=request.given,
         kinds=kinds,
         objective=settings.campaign.objective,
+        suite=settings.suite,
+        yardstick=settings.yardstick,
         advisor=advisor,
         started=time.time(),
         stock=image.stock_kernel(settings.stock, needed=kinds != ["sysctl"]),

@@ -1,0 +1,67 @@
+"""LMbench's latencies of kernel calls, from the distribution's package."""
+
+import os
+import re
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+
+from autoosd.bench.sample import Sample
+from autoosd.errors import InputError
+from autoosd.host import process
+
+_LATENCY = re.compile(r"^[ \t]*([^\n:]{3,80}):[ \t]+(\d+(?:[.,]\d+)?)[ \t]+microseconds", re.M)
+_CALLS = (
+    *("lat_syscall null", "lat_syscall read", "lat_syscall write"),
+    *("lat_syscall stat /etc/passwd", "lat_syscall open /etc/passwd", "lat_select -n 100 file"),
+    *("lat_sig install", "lat_sig catch", "lat_pipe", "lat_unix", "lat_proc fork"),
+)
+# Without these, each program first spends a minute or more on calibration.
+_TIMING = {"ENOUGH": "50000", "TIMING_O": "0", "LOOP_O": "0"}
+
+
+def parse(text: str) -> list[Sample]:
+    """A label that comes again starts the next boot."""
+    boots: list[dict[str, float]] = []
+    for label, value in _LATENCY.findall(text):
+        if not boots or label in boots[-1]:
+            boots.append({})
+        boots[-1][label] = float(value.replace(",", "."))
+    return [
+        Sample(
+            score=1e6 / statistics.geometric_mean(boot.values()) if min(boot.values()) else 0,
+            metrics=boot,
+            lower=list(boot),
+            suite="lmbench",
+        )
+        for boot in boots
+    ]
+
+
+@dataclass(frozen=True)
+class LMbench:
+    folder: Path | None
+    name: str = "lmbench"
+    seconds: int = 60 * len(_CALLS)
+
+    def _programs(self) -> Path:
+        places = [self.folder] if self.folder else sorted(Path("/usr/lib/lmbench/bin").glob("*"))
+        if found := next((place for place in places if (place / "lat_syscall").is_file()), None):
+            return found
+        raise InputError(
+            "LMbench's programs were not found", "install lmbench (non-free), or set bench.lmbench"
+        )
+
+    def check(self) -> None:
+        self._programs()
+
+    def run(self) -> Sample:
+        folder, said = self._programs(), []
+        for program, *words in map(str.split, _CALLS):
+            # They answer on standard error.
+            argv = ["sh", "-c", '"$@" 2>&1', "sh", str(folder / program), "-N", "5", *words]
+            said.append(process.run(argv, timeout=60, env={"PATH": os.defpath, **_TIMING}))
+        samples = parse("\n".join(said))
+        if not samples or len(samples[0].metrics) != len(_CALLS) or not samples[0].score:
+            raise process.ProgramError("LMbench did not print every latency", "run it by hand")
+        return samples[0]

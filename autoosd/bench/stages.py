@@ -1,0 +1,31 @@
+"""The two looks at a candidate.
+
+Screening only decides whether to go on. The verdict comes from fresh boots, so that neither the
+first look nor the choice of a winner flatters it.
+"""
+
+from collections.abc import Sequence
+
+from autoosd.bench.sample import Sample
+from autoosd.bench.verdict import Comparison, compare
+
+_SCREENING_CONFIDENCE = 0.7
+_FALSE_CHAMPIONS = 0.05  # the share of campaigns in which nothing helps that may crown one
+_HIGHEST_CONFIDENCE = 0.9998
+
+
+def screen(stock: Sequence[Sample], new: Sequence[Sample], margin_percent: float) -> Comparison:
+    return compare(stock, new, margin_percent, _SCREENING_CONFIDENCE)
+
+
+def is_promising(screening: Comparison, to_beat: float, margin_percent: float) -> bool:
+    return (screening.low or 0) > to_beat and screening.ratio > 1 + margin_percent / 100
+
+
+def confidence_after(disappointments: int) -> float:
+    """Each confirmation that has come to nothing makes the next one stricter.
+
+    The k-th may err with a chance of 5% / (k (k + 1)), and these add up to 5%.
+    """
+    k = disappointments + 1
+    return min(1 - 2 * _FALSE_CHAMPIONS / (k * (k + 1)), _HIGHEST_CONFIDENCE)

@@ -1,0 +1,102 @@
+"""The suites, and the conditions under which any of them is believed."""
+
+import statistics
+import time
+from pathlib import Path
+from typing import Protocol
+
+import psutil
+
+from autoosd.bench import costs
+from autoosd.bench.lmbench import LMbench
+from autoosd.bench.quick import Quick
+from autoosd.bench.sample import Sample
+from autoosd.bench.unixbench import UnixBench
+from autoosd.bench.workload import Workload
+from autoosd.errors import AutoosdError, InputError
+from autoosd.host import hardware
+from autoosd.settings import BenchSettings, Settings, SuiteName
+
+_STEADY_CONTROL = 0.9  # the least that it may be after a run, as a share of before, and the reverse
+_MOST_STOLEN_PERCENT = 10
+
+
+class BusyError(AutoosdError):
+    """Something else was using or slowing the machine, so a measurement would mean nothing."""
+
+
+class Suite(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def seconds(self) -> int:
+        """The longest that a run can take."""
+
+    def check(self) -> None:
+        """Raise what is missing. Changes nothing."""
+
+    def run(self) -> Sample | None:
+        """None if the suite itself has seen that it was disturbed."""
+
+
+def choose_suite(settings: Settings, name: SuiteName) -> Suite:
+    if name == "workload":
+        if not settings.workload:
+            raise InputError("no workload is set", "add a [workload] table; see docs/workloads.md")
+        return Workload(settings.workload)
+    suites: dict[str, Suite] = {
+        "quick": Quick(settings.build.cache_dir),
+        "unixbench": UnixBench(settings.bench),
+        "lmbench": LMbench(settings.bench.lmbench),
+        "boot-time": costs.Cost(name, costs.BOOT),
+        "footprint": costs.Cost(name, costs.MEMORY),
+    }
+    return suites[name]
+
+
+def _control() -> float:
+    """The rate of a loop that never enters the kernel, and needs no compiler."""
+    rates = []
+    for _ in range(7):
+        started = time.perf_counter()
+        sum(range(500_000))
+        rates.append(500_000 / (time.perf_counter() - started))
+    return statistics.median(rates)
+
+
+def _attempt(suite: Suite, sysfs: Path) -> Sample | str:
+    """A sample, or why there is none."""
+    if isinstance(suite, costs.Cost):
+        return suite.run()
+    own_control = isinstance(suite, Quick)
+    before, throttled = 1 if own_control else _control(), hardware.times_throttled(sysfs)
+    psutil.cpu_times_percent()
+    sample = suite.run()
+    stolen = psutil.cpu_times_percent().steal
+    after = 1 if own_control else _control()
+    if hardware.times_throttled(sysfs) > throttled:
+        return "the processors were throttled for heat"
+    if stolen > _MOST_STOLEN_PERCENT:
+        return f"the hypervisor took {stolen:.0f}% of the time"
+    if not sample or min(before, after) < _STEADY_CONTROL * max(before, after):
+        return "the control loop's speed is not steady"
+    sample.control = sample.control or (before + after) / 2
+    return sample
+
+
+def measure(suite: Suite, settings: BenchSettings, sysfs: Path = hardware.SYSFS) -> Sample:
+    """Wait for a quiet machine, then run the suite."""
+    deadline = time.monotonic() + settings.quiet_seconds
+    while True:
+        busy = psutil.cpu_percent(interval=2)
+        result: Sample | str = f"the machine's processors are {busy:.0f}% busy"
+        if busy <= settings.quiet_percent:
+            result = _attempt(suite, sysfs)
+        if isinstance(result, Sample):
+            result.suite = result.suite or suite.name
+            return result
+        if time.monotonic() > deadline:
+            raise BusyError(
+                result, "stop other work, cool the machine, or raise bench.quiet_percent"
+            )

@@ -1,0 +1,112 @@
+"""The command that says what a campaign would cost."""
+
+import os
+import tempfile
+import time
+from argparse import Namespace
+from contextlib import closing, suppress
+from pathlib import Path
+
+from autoosd.bench import quick, suites, verdict
+from autoosd.bench.sample import Sample
+from autoosd.cli.machine import settings_for_user
+from autoosd.cli.output import Reply, table
+from autoosd.doctor import Doctor, tunable_kinds
+from autoosd.errors import AutoosdError
+from autoosd.host import systemd
+from autoosd.knobs import KIND_NAMES
+from autoosd.planning import estimate
+from autoosd.planning.estimate import Pace
+from autoosd.settings import Settings, SuiteName
+from autoosd.trial.board import machine_identity
+from autoosd.trial.store import Store
+
+_RUNS, _PATIENCE_SECONDS = 5, 60
+_GUESSED_BOOT_SECONDS, _GUESSED_BUILD_SECONDS = 60, 1500
+# The shutdown, the loading and the daemon's start, and two health checks, as multiples of a boot.
+_JUMP, _HEALTH = 2.0, 0.2
+_BUILD_IN_COMPILATIONS = 9000  # of the quick suite, for a distribution's config once it is cut
+_UNIXBENCH_SHARE = 0.35  # of its time limit
+_CASES = {"least": 0.0, "likely": 0.5, "most": 1.0}
+
+
+def _time_suite(settings: Settings, name: SuiteName) -> tuple[float, list[Sample]]:
+    suite, started = suites.choose_suite(settings, name), time.monotonic()
+    if name == "unixbench":  # too long to wait for
+        return suite.seconds * _UNIXBENCH_SHARE, []
+    samples: list[Sample] = []
+    while not samples or (len(samples) < _RUNS and time.monotonic() < started + _PATIENCE_SECONDS):
+        samples.append(suites.measure(suite, settings.bench))
+    return (time.monotonic() - started) / len(samples), samples
+
+
+def _build_seconds(settings: Settings) -> float:
+    if not settings.builder:
+        with suppress(AutoosdError), tempfile.TemporaryDirectory() as scratch:
+            started = time.monotonic()
+            quick.compile_once(Path(scratch))
+            jobs = settings.build.jobs or len(os.sched_getaffinity(0))
+            return (time.monotonic() - started) * _BUILD_IN_COMPILATIONS / jobs
+    return _GUESSED_BUILD_SECONDS
+
+
+def _pace(settings: Settings) -> Pace:
+    boot = systemd.start_up_seconds() or _GUESSED_BOOT_SECONDS
+    timed = {name: _time_suite(settings, name) for name in {settings.screen_suite, settings.suite}}
+    return Pace(
+        jump=_JUMP * boot,
+        reboot=_JUMP * boot + systemd.firmware_seconds(),
+        screening=timed[settings.screen_suite][0] + _HEALTH * boot,
+        measuring=timed[settings.suite][0] + _HEALTH * boot,
+        build=_build_seconds(settings),
+        noise=verdict.spread([timed[settings.suite][1]]),
+    )
+
+
+def plan(arguments: Namespace) -> Reply:
+    settings = settings_for_user(arguments)
+    with closing(Store(arguments.state_dir)) as store:
+        drill = store.drill.load()
+        alike = [c for c in store.campaigns() if c.yardstick == settings.yardstick][:3]
+        earlier = [trial for campaign in alike for trial in store.trials(campaign)]
+    checks = Doctor(settings, drill).examine()
+    kinds = [kind for kind in tunable_kinds(checks) if kind in settings.campaign.kinds]
+    if not kinds:
+        failed = next(check for check in checks if not check.ok)
+        raise AutoosdError(f"no campaign could start: {failed.detail}", failed.remedy)
+    pace, drilled = (
+        _pace(settings).learn(earlier),
+        bool(drill and drill.clears(machine_identity(settings))),
+    )
+    costs = {
+        case: estimate.estimate(settings, kinds, pace, drilled, share)
+        for case, share in _CASES.items()
+    }
+    figures = {
+        case: {
+            "reboots": cost.reboots,
+            "builds": cost.builds,
+            "downtime_hours": round(cost.down_seconds / 3600, 2),
+            "hours": round(cost.seconds / 3600, 2),
+        }
+        for case, cost in costs.items()
+    }
+    disk, tokens = estimate.disk_mib(settings, kinds), estimate.most_prompt_tokens(settings, kinds)
+    gain = None if pace.noise is None else round(estimate.smallest_gain(settings, pace.noise), 1)
+    basis = "earlier boots" if pace.from_boots else "runs in this boot; boots differ more"
+    rows = [
+        [name.replace("_", " "), *(f[name] for f in figures.values())] for name in figures["likely"]
+    ]
+    lines = [
+        f"A campaign would tune {', '.join(KIND_NAMES[kind] for kind in kinds)}.\n",
+        table([["", *map(str.upper, _CASES)], *rows]),
+        "\nThat is if none, half or all of its trials earn a confirmation, and none fails.",
+        f"It needs {disk} MiB of disk, and "
+        + (f"up to {tokens} prompt tokens." if tokens else "no model."),
+        f"It can prove a gain of about {gain}%, by the noise of {basis}."
+        if gain
+        else "The noise is not known before the first trial: a run takes too long.",
+    ]
+    data = {"kinds": kinds, **figures["likely"], "least": figures["least"], "most": figures["most"]}
+    data |= {"disk_mib": disk, "prompt_tokens": tokens, "smallest_gain_percent": gain}
+    return Reply(data, "\n".join(lines))

@@ -1,0 +1,42 @@
+"""Commands that write a campaign's findings: report and export."""
+
+from argparse import Namespace
+from contextlib import closing
+
+from autoosd.cli.output import Reply
+from autoosd.errors import AutoosdError
+from autoosd.host import files
+from autoosd.report.export import FORMATS
+from autoosd.report.findings import Findings
+from autoosd.trial.store import Store
+
+
+def _findings(arguments: Namespace) -> Findings:
+    with closing(Store(arguments.state_dir)) as store:
+        return Findings.of(store, arguments.campaign)
+
+
+def report(arguments: Namespace) -> Reply:
+    findings = _findings(arguments)
+    try:
+        from autoosd.report import page
+    except ModuleNotFoundError:
+        raise AutoosdError("the report needs Jinja2", "install python3-jinja2") from None
+    files.write_text(arguments.out, page.render(findings))
+    return Reply({"file": str(arguments.out), "campaign": findings.campaign.id}, str(arguments.out))
+
+
+def export(arguments: Namespace) -> Reply:
+    findings = _findings(arguments)
+    if arguments.format:
+        text = FORMATS[arguments.format][1](findings)
+        return Reply({"format": arguments.format, "text": text}, text.removesuffix("\n"))
+    written = []
+    for name, render in FORMATS.values():
+        path, text = arguments.out / name, render(findings)
+        # An earlier export's file must not pass for part of this champion.
+        if text or path.exists():
+            files.write_text(path, text)
+            written.append(str(path))
+    note = [] if findings.champion else ["There is no champion, so there are only results."]
+    return Reply({"files": written}, "\n".join([*written, *note]))

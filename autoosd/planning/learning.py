@@ -1,0 +1,119 @@
+"""What follows from a trial that has ended: a lesson, or the search for its culprit."""
+
+from dataclasses import dataclass
+
+from autoosd.agent import correct, lessons
+from autoosd.agent.advisor import Failure
+from autoosd.agent.lessons import Lesson
+from autoosd.errors import one_line
+from autoosd.host.journal import Event, report
+from autoosd.knobs import Change
+from autoosd.planning.planner import Planner
+from autoosd.search import proposal
+from autoosd.trial import machine
+from autoosd.trial.records import Campaign, Correction, ProbeResult, Trial
+
+_CORRECTIONS_PER_CANDIDATE = 3
+
+
+@dataclass
+class Learner:
+    planner: Planner
+
+    def learn(self, campaign: Campaign, trials: list[Trial]) -> None:
+        """Draw the lesson of one trial, or take the correction of a failed one a step further."""
+        if campaign.correction:
+            self._correct(campaign, campaign.correction, trials)
+            return
+        trial = machine.unlearnt(campaign, trials)[0]
+        if score := trial.against_stock:
+            changes = [*trial.own, *trial.changes[: trial.inherited]]
+            detail = f"{score.ratio:.3f} of stock for {campaign.objective}"
+            self._note(campaign, trial, score.verdict, changes, detail)
+        elif trial.outcome == "failed" and self._may_correct(trial, trials):
+            suspects = (
+                self.planner.advisor().suspects(self.failure(trial)) if len(trial.own) > 1 else []
+            )
+            campaign.correction = Correction(trial=trial.id, suspects=suspects)
+            guess = f"; the {self.planner.advisor().name} suspects {', '.join(suspects)}" * bool(
+                suspects
+            )
+            report(Event.CORRECTING, f"looking for the culprit in trial {trial.id}{guess}")
+        campaign.learnt.append(trial.id)
+        self.planner.store.save(campaign)
+
+    def _may_correct(self, trial: Trial, trials: list[Trial]) -> bool:
+        parents = {other.id: other.corrects for other in trials}
+        depth, parent = 0, trial.corrects
+        while parent:
+            depth, parent = depth + 1, parents[parent]
+        wanted = self.planner.settings.campaign.correct and trial.purpose != "trim"
+        return wanted and depth < _CORRECTIONS_PER_CANDIDATE
+
+    def failure(self, trial: Trial) -> Failure:
+        evidence = self.planner.store.evidence(trial.id, len(trial.boots)).load()
+        return Failure(trial.own, trial.cause, evidence.system_log if evidence else [])
+
+    def _correct(self, campaign: Campaign, correction: Correction, trials: list[Trial]) -> None:
+        failed = next(trial for trial in trials if trial.id == correction.trial)
+        outcome = trials[-1].outcome if correction.probing else "passed"
+        if correction.probing and outcome != "abandoned":
+            result = ProbeResult(knobs=correction.probing, failed=outcome == "failed")
+            correction.results.append(result)
+        correction.probing = []
+        knobs = [change.knob for change in failed.own]
+        results = {frozenset(result.knobs): result.failed for result in correction.results}
+        step = correct.next_step(knobs, correction.suspects, results)
+        if outcome == "abandoned":
+            step = correct.give_up(knobs, results)
+        probing = isinstance(step, correct.Probe)
+        wanted = step.knobs if isinstance(step, correct.Probe) else step.innocent
+        if isinstance(step, correct.Finding):
+            self._conclude(campaign, failed, step)
+        trial = self._part_of(campaign, trials, failed, wanted)
+        if trial and probing:
+            trial.purpose, trial.schedule = "probe", machine.probe_schedule(failed)
+            correction.probing = wanted
+        elif probing:  # without the others, these change nothing
+            correction.results.append(ProbeResult(knobs=wanted, failed=False))
+        self.planner.store.save(campaign, *filter(None, [trial]))
+
+    def _part_of(
+        self, campaign: Campaign, trials: list[Trial], failed: Trial, knobs: list[str]
+    ) -> Trial | None:
+        changes = [change for change in failed.own if change.knob in knobs]
+        if not changes:
+            return None
+        best = self.planner.foundation(trials)
+        candidate = proposal.candidate(self.planner.situation(campaign, trials, best), changes)
+        trial = self.planner.new_trial(campaign, failed.advisor, candidate, best)
+        trial.corrects, trial.live, trial.counts = failed.id, failed.live, False
+        return trial if trial.changes else None
+
+    def _conclude(self, campaign: Campaign, failed: Trial, finding: correct.Finding) -> None:
+        campaign.correction = None
+        culprits = [change for change in failed.own if change.knob in finding.culprits]
+        text = f"no culprit was found in trial {failed.id}"
+        if culprits:
+            self._note(campaign, failed, "fails", culprits, failed.cause)
+            text = f"trial {failed.id} failed through {' with '.join(c.setting for c in culprits)}"
+        going_on = f"{len(finding.innocent)} of its {len(failed.own)} changes go on"
+        report(Event.CORRECTING, f"{text}; {going_on}", trial=failed.id)
+
+    def _note(
+        self,
+        campaign: Campaign,
+        trial: Trial,
+        finding: lessons.Finding,
+        changes: list[Change],
+        detail: str,
+    ) -> None:
+        lesson = Lesson(
+            finding=finding,
+            changes=[change.assignment for change in changes],
+            detail=one_line(detail),
+            kernel=campaign.stock.release,
+            trial=trial.id,
+        )
+        with lessons.changing(self.planner.store.directory) as book:
+            book.add(lesson)

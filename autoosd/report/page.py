@@ -1,0 +1,132 @@
+"""The report: one HTML file, with no script and nothing to fetch."""
+
+import itertools
+import math
+import time
+from dataclasses import dataclass
+
+import jinja2
+
+from autoosd.agent.catalog import entries
+from autoosd.bench.metrics import Shift, shifts
+from autoosd.host.data import PACKAGE_DIR
+from autoosd.knobs import Change
+from autoosd.report.findings import Findings
+from autoosd.search.champion import succession
+from autoosd.search.shares import shares
+from autoosd.trial.machine import hours_spent
+from autoosd.trial.records import Trial
+
+_SUITES = {
+    "quick": "the quick suite",
+    "unixbench": "UnixBench",
+    "lmbench": "LMbench",
+    "workload": "your workload",
+    "boot-time": "boot time",
+    "footprint": "the kernel's memory",
+}
+_GIVES_UP = {"free": "No feature", "feature": "A feature", "defence": "A defence"}
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+    ticks: list[float]
+
+    @classmethod
+    def around(cls, values: list[float]) -> "Scale":
+        """With round ticks, and 0 among them."""
+        low, high = min([0, *values]), max([0, *values])
+        rough = (high - low) / 5 or 0.2
+        power = 10 ** math.floor(math.log10(rough))
+        step = next(power * size for size in (1, 2, 5, 10) if power * size >= rough)
+        first, last = (
+            math.floor(low / step),
+            max(math.ceil(high / step), math.floor(low / step) + 1),
+        )
+        return cls(first * step, last * step, [round(n * step, 9) for n in range(first, last + 1)])
+
+    def place(self, value: float) -> float:
+        """From 0 to 100. What lies outside is put on the edge."""
+        return round(min(max((value - self.low) / (self.high - self.low), 0), 1) * 100, 2)
+
+
+def _percent(ratio: float) -> float:
+    return (ratio - 1) * 100
+
+
+def _signed(ratio: float | None) -> str:
+    return (
+        "\N{EN DASH}"
+        if ratio is None
+        else f"{_percent(ratio):+.1f}%".replace("-", "\N{MINUS SIGN}")
+    )
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+
+
+def _gives_up(change: Change, trial: Trial) -> str:
+    entry = entries().get(change.assignment)
+    price = "defence" if change.knob in trial.defences else entry.price if entry else ""
+    return _GIVES_UP.get(price, "Not known")
+
+
+def _tone(shift: Shift) -> str:
+    if not (shift.low and shift.high) or shift.low <= 1 <= shift.high:
+        return "unsure"
+    return "better" if (shift.high < 1) == shift.lower_is_better else "worse"
+
+
+def render(findings: Findings) -> str:
+    campaign, best = findings.campaign, findings.champion
+    ended = sorted((t for t in findings.trials if t.turn and t.outcome), key=lambda t: t.turn)
+    hours = dict(
+        zip(
+            (t.id for t in ended),
+            itertools.accumulate(hours_spent([t]) for t in ended),
+            strict=True,
+        )
+    )
+    tried = [trial for trial in ended if trial.purpose in ("gain", "trim")]
+    scores = [trial.against_stock for trial in tried if trial.against_stock]
+    metrics = shifts(best.samples("stock"), best.samples("candidate")) if best else []
+    line = succession(findings.trials)
+    ratios = [
+        r for t in line if t.against_stock for r in (t.against_stock.low, t.against_stock.high)
+    ]
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(PACKAGE_DIR / "report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": _percent,
+        "signed": _signed,
+        "number": _number,
+        "tone": _tone,
+    }
+    return environment.get_template("page.html").render(
+        campaign=campaign,
+        best=best,
+        resolved=findings.resolved,
+        suite=_SUITES.get(campaign.suite, campaign.suite),
+        started=time.strftime("%Y-%m-%d", time.localtime(campaign.started)),
+        trials=findings.trials,
+        tried=tried,
+        line=line,
+        hours=hours,
+        total_hours=hours_spent(findings.trials),
+        across=Scale.around(list(hours.values())),
+        up=Scale.around([_percent(r) for r in (*(s.ratio for s in scores), *ratios) if r]),
+        metrics=metrics,
+        beside=Scale.around([_percent(shift.ratio) for shift in metrics if shift.ratio]),
+        shares=shares(best.changes, best, findings.trials) if best else [],
+        gives_up=_gives_up,
+        prices=[t for t in findings.trials if t.purpose == "price" and t.against_baseline],
+        failures=[t for t in findings.trials if t.cause and t.purpose != "probe"],
+    )
