@@ -196,7 +196,7 @@ class Steps:
         judge(self.trial, self.settings.bench)
         self._commit()
         if not self.trial.outcome:
-            self._report(Event.MEASURING, "it has passed its screening, and gets fresh boots")
+            self._report(Event.CONFIRMING, "it has passed its screening, and gets fresh boots")
 
     @property
     def _suite(self) -> SuiteName:

@@ -1,0 +1,64 @@
+"""What 10,000 stored trials add to `autoosctl status`, and what the daemon's code holds in memory.
+
+.venv/bin/python -m benchmarks.status
+"""
+
+import io
+import resource
+import subprocess
+import sys
+import tempfile
+from contextlib import redirect_stderr
+from pathlib import Path
+
+from autoosd.cli.output import table
+from tests.fakes import World
+
+TRIALS = 10_000
+# VmHWM starts afresh at exec, which the peak from getrusage does not.
+MEASURING = """
+import autoosd.daemon, re
+from autoosd.world import snapshot
+dict(snapshot.ports()), dict(snapshot.network())
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+def fill(state_dir, count):
+    """Copies of a real record. One in a hundred is a proved gain."""
+    world = World(state_dir)
+    world.board.speed = lambda words: 1.1 if "psi=0" in words else 1
+    winner, loser = world.run()[1]
+    with world.store() as store:
+        records = (loser if number % 100 else winner for number in range(count - 2))
+        store.save(*(type(trial).load(trial.dump() | {"id": 0}) for trial in records))
+
+
+def processor_seconds(*argv):
+    """The best of five, and not the wall clock, which other work would stretch."""
+    times = []
+    for _ in range(5):
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        subprocess.run([sys.executable, *argv], check=True, capture_output=True)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        times.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+    return min(times)
+
+
+def main():
+    seconds = {}
+    for count in (2, TRIALS):
+        with tempfile.TemporaryDirectory() as folder:
+            with redirect_stderr(io.StringIO()):
+                fill(Path(folder), count)
+            seconds[count] = processor_seconds("-m", "autoosd.cli", "status", "--state-dir", folder)
+    rows = [
+        [count, f"{taken:.2f}", f"{taken / seconds[2]:.2f}"] for count, taken in seconds.items()
+    ]
+    print(table([["TRIALS", "SECONDS", "RATIO"], *rows]))
+    kib = int(subprocess.check_output([sys.executable, "-c", MEASURING]))
+    print(f"\nThe daemon's code, with a health check's libraries: {kib * 1024 / 1e6:.0f} MB")
+
+
+if __name__ == "__main__":
+    main()
