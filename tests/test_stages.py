@@ -21,9 +21,9 @@ def test_the_simulated_rates_of_error():
     assert simulation.coverage(chance, 0.03, 0.01, 200) >= 0.9
 
 
-def test_all_confirmations_together_err_one_time_in_twenty():
-    assert confidence_after(0) == 0.95
-    assert sum((1 - confidence_after(k)) / 2 for k in range(20)) < 0.05
+def test_all_confirmations_together_stay_within_the_chance_of_error():
+    assert confidence_after(0) == 0.96
+    assert sum((1 - confidence_after(k)) / 2 for k in range(20)) < 0.04
 
 
 def test_a_lucky_screening_is_not_crowned_and_makes_the_next_stricter(tmp_path):

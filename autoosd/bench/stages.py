@@ -10,7 +10,9 @@ from autoosd.bench.sample import Sample
 from autoosd.bench.verdict import Comparison, compare
 
 _SCREENING_CONFIDENCE = 0.7
-_FALSE_CHAMPIONS = 0.05  # the share of campaigns in which nothing helps that may crown one
+# The share of campaigns in which nothing helps that may crown a champion. The aim is 5%, and
+# skewed noise adds about a third to what is allowed here.
+_FALSE_CHAMPIONS = 0.04
 _HIGHEST_CONFIDENCE = 0.9998
 
 
@@ -25,7 +27,7 @@ def is_promising(screening: Comparison, to_beat: float, margin_percent: float) -
 def confidence_after(disappointments: int) -> float:
     """Each confirmation that has come to nothing makes the next one stricter.
 
-    The k-th may err with a chance of 5% / (k (k + 1)), and these add up to 5%.
+    The k-th may err with 1 / (k (k + 1)) of the whole chance, and these fractions add up to 1.
     """
     k = disappointments + 1
     return min(1 - 2 * _FALSE_CHAMPIONS / (k * (k + 1)), _HIGHEST_CONFIDENCE)

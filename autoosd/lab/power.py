@@ -34,6 +34,7 @@ PHASES = (
     Phase("home", "^rebooting into the stock", 8, 0.04),
 )
 _ENDED = re.compile(r"trial (\d+) (?:measured|passed|failed|abandoned)")
+_MOST_PASSED = 50  # more phases than a trial has, since some come only at its end
 _RESETS_WITHOUT_NEWS = 2
 _ECHO_SECONDS = 10  # QEMU reports one reboot as two or three resets
 _SET_UP = """
@@ -91,7 +92,7 @@ def _until_cut(watch: Watch, tally: Tally, cuts: int, chance: random.Random) -> 
             due = made[phase.name] < phase.share * cuts
             passed += not due
             # A phase that has had its share is left alone, unless the others do not come.
-            if (due and chance.random() < 0.6) or passed > 12:
+            if (due and chance.random() < 0.6) or passed > _MOST_PASSED:
                 time.sleep(chance.uniform(0, phase.seconds))
                 return phase.name
 

@@ -94,9 +94,10 @@ def render(findings: Findings) -> str:
     scores = [trial.against_stock for trial in tried if trial.against_stock]
     metrics = shifts(best.samples("stock"), best.samples("candidate")) if best else []
     line = succession(findings.trials)
-    ratios = [
-        r for t in line if t.against_stock for r in (t.against_stock.low, t.against_stock.high)
-    ]
+    gains = [_percent(score.ratio) for score in scores]
+    ends = (_percent(end) for score in scores for end in (score.low, score.high) if end)
+    # An interval from two boots can be so wide that it would flatten all else.
+    gains += [end for end in ends if abs(end) <= 2 * max(map(abs, gains)) + 5]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(PACKAGE_DIR / "report"),
         autoescape=True,
@@ -122,7 +123,7 @@ def render(findings: Findings) -> str:
         hours=hours,
         total_hours=hours_spent(findings.trials),
         across=Scale.around(list(hours.values())),
-        up=Scale.around([_percent(r) for r in (*(s.ratio for s in scores), *ratios) if r]),
+        up=Scale.around(gains),
         metrics=metrics,
         beside=Scale.around([_percent(shift.ratio) for shift in metrics if shift.ratio]),
         shares=shares(best.changes, best, findings.trials) if best else [],

@@ -23,6 +23,11 @@ autoosctl stop
 boots_with rootwait
 setting 'llm = {{base_url = "http://{disk.LLM_ADDRESS}/v1", model = "scripted"}}'
 """
+# If the hold came too late, a reboot cuts this short, and it is run again at home.
+AT_HOME = """
+if grep -q autoosd /proc/cmdline || [ -e /run/autoosd/lease ]; then sleep infinity; fi
+systemctl is-system-running --wait
+"""
 
 
 def ask(watch, command):
@@ -44,14 +49,16 @@ def test_the_culprit_is_found_and_never_tried_again(model, guess, most_boots):
         watch.run(f"systemctl is-system-running --wait\n{SET_UP}\n{TRY}")
         watch.wait_for("failed through pci=off; 15 of its 16 changes go on", patience=7200)
         boots = sum("jumping into the candidate" in line for line in watch.history)
-        if guess == CULPRIT:  # the rest is the same after either guess
-            watch.wait_for(r"campaign \d+ finished", patience=7200)
-            rest = ask(watch, "trials")["trials"][-1]
-            assert (rest["outcome"], len(rest["changes"])) == ("measured", 15)
-            watch.run(f"systemd-run --quiet lab-hold\n{TRY}")
-            watch.wait_for("not trying pci=off: by lesson 1")
-            watch.wait_for("no jump for now")
-            assert len(ask(watch, "trials")["trials"][-1]["changes"]) == 15
+        watch.run("systemd-run --quiet lab-hold")  # the rest is an ordinary trial
+        watch.wait_for("no jump for now|jumping into the stock")
+        rest = ask(watch, "trials")["trials"][-1]
+        assert (rest["purpose"], rest["corrects"], len(rest["changes"])) == ("gain", 3, 15)
+        watch.run("autoosctl stop || true")
+        watch.run(f"{AT_HOME}\n{TRY}")
+        watch.wait_for("not trying pci=off: by lesson 1")
+        watch.wait_for("jump")
+        again = ask(watch, "status")
+        assert [refusal["change"]["knob"] for refusal in again["refused"]] == ["cmdline:pci"]
         lesson = ask(watch, "lessons")["lessons"][0]
         print(watch.run("autoosctl trials; autoosctl exchanges 1"), f"{boots} candidate boots")
     assert (lesson["finding"], lesson["changes"]) == ("fails", [CULPRIT])
