@@ -156,7 +156,8 @@ def main():
         if not arguments.no_boot:
             stock, own = booted(base), booted(result["config"])
             old, new = ([Sample.load(s) for s in x["samples"]] for x in (stock, own))
-            outcome = [own["failure"] or "yes", compare(old, new, 1) if old and new else "-"]
+            score = compare(old, new, 1) if old and new else "-"
+            outcome = [own["failure"] or "yes", score if count else "stock's"]
         resolved = len(difference(base, result["config"]))
         tokens = f"{usage['prompt_tokens']} + {usage['completion_tokens']}"
         agreed = f"{result['consistent']} of {count}"

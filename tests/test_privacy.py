@@ -78,3 +78,4 @@ def test_only_the_systems_own_log_is_offered():
         *journal[::2],
         "e",
     ]
+    assert Evidence(reached="jump", journal=journal).system_log == []

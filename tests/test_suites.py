@@ -36,7 +36,8 @@ def test_a_workload_has_a_folder_of_its_own_no_secret_and_no_root(monkeypatch):
 def test_the_run_time_is_the_default_and_leaves_out_the_set_up():
     started = time.monotonic()
     sample = run(setup="sleep 0.3", command="sleep 0.1")
-    assert 0.1 <= sample.metrics["metric"] == 1 / sample.score < time.monotonic() - started - 0.3
+    assert 0.1 <= sample.metrics["metric"] < time.monotonic() - started - 0.3
+    assert sample.score == 1 / sample.metrics["metric"]
 
 
 def test_what_the_set_up_leaves_running_lasts_as_long_as_the_run():

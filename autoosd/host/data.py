@@ -1,6 +1,8 @@
 """Data files that ship inside the package."""
 
 import sys
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ else:
 PACKAGE_DIR = Path(__file__).resolve().parent.parent
 
 
-def packaged_toml(name: str) -> dict[str, Any]:
+@cache
+def packaged_toml(name: str) -> Mapping[str, Any]:
     table: dict[str, Any] = tomllib.loads((PACKAGE_DIR / name).read_text(encoding="utf-8"))
     return table

@@ -4,6 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 from autoosd.host.data import packaged_toml
@@ -58,14 +59,18 @@ class _Group:
         return bool(frozen or (on and _loses(change)))
 
 
+@cache
+def _rules() -> tuple[list[_Group], re.Pattern[str]]:
+    rules = packaged_toml("kconfig/keep.toml")
+    return [_Group.read(table) for table in rules["group"]], _pattern(rules["dispensable"].split())
+
+
 class KeepList:
     def __init__(
         self, tree: Menu, pins: Sequence[str] = (), in_use: Mapping[str, str] | None = None
     ) -> None:
         """`in_use` has the symbols that the live machine needs, each with what needs it."""
-        rules = packaged_toml("kconfig/keep.toml")
-        self._groups = [_Group.read(table) for table in rules["group"]]
-        self._dispensable = _pattern(rules["dispensable"].split())
+        self._groups, self._dispensable = _rules()
         self._pins, self._in_use = _pattern(pins), in_use or {}
         self._drivers = {option.knob for option in tree.walk() if option.tristate}
 

@@ -43,7 +43,9 @@ class Evidence(Model):
     @property
     def system_log(self) -> list[str]:
         """Without what services and people have logged."""
-        return [line for line in self.journal if _BY_SYSTEM.match(line)] + self.pstore
+        # If the kernel never got to its disk, the journal is that of the boot before.
+        journal = [] if self.reached == "jump" else self.journal
+        return [line for line in journal if _BY_SYSTEM.match(line)] + self.pstore
 
     @property
     def reset_cause(self) -> str:
