@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -51,6 +52,7 @@ def world(tmp_path):
     return world
 
 
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 @pytest.mark.parametrize("width", [1200, 360])
 def test_the_report_in_chromium(world, ctl, tmp_path, width):
     assert ctl("report", "--out", tmp_path / "report.html")[0] == 0

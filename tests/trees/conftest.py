@@ -1,6 +1,7 @@
 """Debian 12's two kernel sources, fetched with apt and kept between runs."""
 
 import os
+import platform
 import subprocess
 from pathlib import Path
 
@@ -25,6 +26,8 @@ def fetched(series):
     """The folder with `linux` and `amd64.config`."""
     folder = CACHE / series
     if not (folder / "whole").exists():
+        if platform.freedesktop_os_release().get("VERSION_CODENAME") != "bookworm":
+            pytest.skip("only Debian 12's archive has these sources")
         folder.mkdir(parents=True, exist_ok=True)
         subprocess.run(["sh", "-ec", _FETCH, "sh", series], cwd=folder, check=True)
     return folder
