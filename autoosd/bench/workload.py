@@ -127,18 +127,18 @@ class Workload:
         running.callback(process.kill_group, child)
         failure = ""
         while not failure:
-            ended = process.wait(child, 1)
+            status = process.await_end(child, 1)
             seconds = time.monotonic() - started
             if os.fstat(log.fileno()).st_size > _OUTPUT_LIMIT:
                 failure = f"printed more than {_OUTPUT_LIMIT >> 20} MiB"
-            elif ended:
+            elif status is not None:
                 break
             elif seconds > self.settings.timeout_seconds:
                 failure = f"did not finish in {self.settings.timeout_seconds} s"
         output = os.pread(log.fileno(), _OUTPUT_LIMIT, 0).decode(errors="replace")
-        if failure or child.returncode:
+        if failure or status:
             process.kill_group(child)
             process.check_disk_full(output, "the workload")
-            failure = failure or f"ended with status {child.returncode}"
+            failure = failure or f"ended with status {status}"
             raise ProgramError(f"the workload's {step} {failure}: {_last_lines(output)}", _HINT)
         return output.replace("\r\n", "\n"), seconds

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -65,18 +66,17 @@ def _end(child: "subprocess.Popen[bytes]", whole_group: bool) -> None:
                 child.wait(10)
 
 
-def wait(child: "subprocess.Popen[bytes]", seconds: float) -> bool:
-    """Whether it has ended. Popen's own wait polls, which would blur a run time."""
-    if child.poll() is None:
-        try:
-            handle = os.pidfd_open(child.pid)
-        except OSError:  # before Linux 5.3
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(seconds)
-        else:
-            select.select([handle], [], [], seconds)
-            os.close(handle)
-    return child.poll() is not None
+def await_end(child: "subprocess.Popen[bytes]", seconds: float) -> int | None:
+    """Its status or signal, if it ends in time. It is not reaped, so its ID stays its group's."""
+    try:
+        handle = os.pidfd_open(child.pid)
+    except OSError:  # before Linux 5.3
+        time.sleep(min(seconds, 0.01))
+    else:
+        select.select([handle], [], [], seconds)  # polling would blur a run time
+        os.close(handle)
+    ended = os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    return ended.si_status if ended else None
 
 
 def kill_group(child: "subprocess.Popen[bytes]") -> None:
