@@ -17,10 +17,14 @@ from tests.fakes import Crash, PowerCut, World
 TUNED = "CONFIG_SCHEDSTATS=n"
 
 
-def run_with_deaths(state_dir, deaths, fault=None, champion_fault=None):
+def run_with_deaths(state_dir, deaths, fault=None, champion_fault=None, whole=False):
     """`deaths` maps the number of a commit or side effect to what strikes there."""
     world, count, finished = World(state_dir, drilled=False), itertools.count(), {}
     world.settings.champion.automatic = True
+    if whole:  # with runtime values, correction and trimming
+        budget = world.settings.campaign
+        budget.trials, budget.correct, budget.trim_trials = 3, True, 2
+        world.board.runtime = {"sysctl:vm.numa_stat": "1"}
     board = world.board
     board.speed = lambda words: 1.1 if TUNED in words else 1
     if fault:
@@ -35,8 +39,8 @@ def run_with_deaths(state_dir, deaths, fault=None, champion_fault=None):
     with suppress(AutoosdError):  # enough deaths fail a drill, which pauses the campaign
         world.run()
     campaign, trials = world.read()
-    assert board.running().at_home
-    assert board.hooks[-1] == "restore"
+    assert (board.running().at_home, board.values) == (True, [])
+    assert board.hooks[-1:] in ([], ["restore"])
     assert all(trials[number - 1] == trial for number, trial in finished.items())
     assert all(t.measured == len(t.schedule) for t in trials if t.outcome == "measured")
     if campaign.ended:
@@ -68,11 +72,14 @@ def test_one_death_at_each_commit_and_each_effect(tmp_path, death):
 
 @settings(max_examples=80)
 @given(
-    st.dictionaries(st.integers(0, 250), st.sampled_from([Crash, PowerCut]), max_size=30),
+    st.dictionaries(st.integers(0, 400), st.sampled_from([Crash, PowerCut]), max_size=30),
     st.sampled_from(["hangs", "sick", "unloadable"]),
     st.sampled_from([None, "hangs", "sick", "unloadable"]),
+    st.booleans(),
 )
-def test_many_deaths_end_on_stock_or_a_proved_champion(deaths, fault, champion_fault):
+def test_many_deaths_end_on_stock_or_a_proved_champion(deaths, fault, champion_fault, whole):
     with tempfile.TemporaryDirectory() as folder:
-        world, _, _ = run_with_deaths(Path(folder), deaths, fault, champion_fault)
-    assert world.board.entered.count("1:candidate") <= 1
+        world, trials, _ = run_with_deaths(Path(folder), deaths, fault, champion_fault, whole)
+    doomed = [t for t in trials if "cmdline:psi=0" in {c.assignment for c in t.changes}]
+    assert len(doomed) <= (12 if whole else 1)
+    assert all(world.board.entered.count(f"{t.id}:candidate") <= 1 for t in doomed)

@@ -31,16 +31,18 @@ class Learner:
             detail = f"{score.ratio:.3f} of stock for {campaign.objective}"
             self._note(campaign, trial, score.verdict, changes, detail)
         elif trial.outcome == "failed" and self._may_correct(trial, trials):
-            suspects = (
-                self.planner.advisor().suspects(self.failure(trial)) if len(trial.own) > 1 else []
-            )
-            campaign.correction = Correction(trial=trial.id, suspects=suspects)
-            guess = f"; the {self.planner.advisor().name} suspects {', '.join(suspects)}" * bool(
-                suspects
-            )
-            report(Event.CORRECTING, f"looking for the culprit in trial {trial.id}{guess}")
+            self._begin_correction(campaign, trial)
         campaign.learnt.append(trial.id)
         self.planner.store.save(campaign)
+
+    def _begin_correction(self, campaign: Campaign, trial: Trial) -> None:
+        text, suspects = f"looking for the culprit in trial {trial.id}", []
+        if len(trial.own) > 1:
+            advisor = self.planner.advisor()
+            if suspects := advisor.suspects(self.failure(trial)):
+                text += f"; the {advisor.name} suspects {', '.join(suspects)}"
+        campaign.correction = Correction(trial=trial.id, suspects=suspects)
+        report(Event.CORRECTING, text, trial=trial.id)
 
     def _may_correct(self, trial: Trial, trials: list[Trial]) -> bool:
         parents = {other.id: other.corrects for other in trials}

@@ -14,11 +14,8 @@ def judge(trial: Trial, bench: BenchSettings) -> None:
     if trial.purpose == "probe":
         trial.end("passed")
         return
-    stock, candidate, margin = (
-        trial.samples("stock"),
-        trial.samples("candidate"),
-        bench.margin_percent,
-    )
+    stock, candidate = trial.samples("stock"), trial.samples("candidate")
+    margin = bench.margin_percent
     if not trial.confirmed:
         trial.screening = stages.screen(stock, candidate, margin)
         if stages.is_promising(trial.screening, trial.to_beat, margin):

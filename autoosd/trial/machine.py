@@ -120,11 +120,8 @@ def decide(
         return Step.LEARN if running.stock == campaign.stock_identity else Step.FINISH
     if reason_to_finish(campaign, trials, running, budget, drill):
         able = running.stock == campaign.stock_identity and hours_spent(trials) < budget.hours
-        return (
-            Step.TRIM
-            if able and campaign.purpose == "tune" and not campaign.trimmed
-            else Step.FINISH
-        )
+        untrimmed = campaign.purpose == "tune" and not campaign.trimmed
+        return Step.TRIM if able and untrimmed else Step.FINISH
     if not trial and campaign.purpose != "drill":
         return Step.PROPOSE  # first, so that a builder works during the drill
     steps = {"queued": Step.START, "building": Step.BUILD}
