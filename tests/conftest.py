@@ -70,6 +70,12 @@ def ctl(tmp_path, capsys):
     return run
 
 
+def write_tree(root, texts):
+    for name, text in texts.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
 @contextmanager
 def serving(server):
     thread = threading.Thread(target=server.serve_forever, args=(0.01,))

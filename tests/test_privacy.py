@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from autoosd.agent.catalog import entries
 from autoosd.llm.privacy import Scrubber, local_names
 from autoosd.trial.evidence import Evidence
+from tests.conftest import write_tree
 
 SCRUBBER = Scrubber({"vm": "host", "Ana Ruiz": "user", "ana": "user", "WX12-9981": "serial"})
 
@@ -57,16 +58,15 @@ def test_what_a_diagnosis_needs_stays():
 
 
 def test_this_machines_names_are_found(tmp_path):
-    for name, text in {
+    texts = {
         "etc/hostname": "edge.plant\n",
         "etc/hosts": "127.0.0.1 localhost\n10.0.0.1 plc-a # comment\n",
         "etc/resolv.conf": "search works\n",
         "home/ana/.profile": "",
         "sys/firmware/devicetree/base/serial-number": "SF105-77\0",
         "sys/class/dmi/id/board_serial": "Default string",
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
+    }
+    write_tree(tmp_path, texts)
     text = "edge plc-a works ana SF105-77 localhost comment Default string"
     expected = "[host] [host] [host] [user] [serial] localhost comment Default string"
     assert Scrubber(local_names(tmp_path)).clean(text) == expected

@@ -8,6 +8,7 @@ from autoosd.agent import lessons
 from autoosd.host import runtime
 from autoosd.promotion import record
 from autoosd.search.champion import champion
+from tests.conftest import write_tree
 from tests.fakes import Crash, World
 
 FAST = "vm.numa_stat=0"
@@ -73,16 +74,15 @@ def test_a_champion_of_values_is_kept_without_a_jump_and_given_up_like_any(tmp_p
 
 
 def test_reading(tmp_path):
-    for name, text in {
+    texts = {
         "proc/sys/net/ipv4/tcp_rmem": "4096\t131072\t6291456\n",
         "proc/sys/kernel/odd": "%h $(x)\n",
         "sys/devices/pci/sda/queue/scheduler": "[mq-deadline] none\n",
         "sys/devices/pci/sdb/queue/scheduler": "mq-deadline [none]\n",
         "sys/devices/virtual/loop0/queue/scheduler": "[bfq]\n",
         "etc/sysctl.d/mine.conf": "# vm.a = 1\n -vm/swappiness = 5\nnet.core.somaxconn=9\n",
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
+    }
+    write_tree(tmp_path, texts)
     (tmp_path / "sys/block").mkdir()
     for disk in tmp_path.glob("sys/devices/*/*"):
         (tmp_path / "sys/block" / disk.name).symlink_to(disk)

@@ -34,6 +34,10 @@ def is_traded(knob: str, settings: SecuritySettings) -> bool:
     return named(knob) or _matches(knob.removeprefix("CONFIG_"), " ".join(along).split())
 
 
+def untraded(defences: Iterable[str], settings: SecuritySettings) -> list[str]:
+    return [knob for knob in defences if not is_traded(knob, settings)]
+
+
 class Policy:
     def __init__(self, settings: SecuritySettings, keep: KeepList, tree: Menu) -> None:
         self.settings, self._keep = settings, keep

@@ -75,7 +75,9 @@ def rehearse(settings: Settings, ask: Callable[[Advisor], object]) -> Reply:
     ask(ModelAdvisor(settings.llm, client))
     sections = [_text(exchange) for exchange in client.unsent]
     sections.append("Nothing was sent. Real answers would steer the later requests elsewhere.")
-    requests = [{key: _data(x)[key] for key in ("step", "url", "request")} for x in client.unsent]
+    requests = [
+        {"step": x.step, "url": x.url, "request": json.loads(x.request)} for x in client.unsent
+    ]
     return Reply({"requests": requests}, f"\n\n{'-' * 80}\n".join(sections))
 
 

@@ -84,10 +84,9 @@ def _situation(arguments: Namespace, settings: Settings) -> Situation:
         base = builder.cut(config, {*kernel.loaded_modules(), *settings.build.modules})
         in_use = live.needed_symbols(live.drivers_in_use(), builder, base)
         known = lessons.load(arguments.state_dir).lessons
-        parameters = {f"cmdline:{name}" for name in cmdline.parameters(kernel.command_line())}
         situation = replace(
             search.situate(settings, base, builder, in_use, known),
-            decided=parameters | runtime.administered(),
+            decided=cmdline.knobs(kernel.command_line()) | runtime.administered(),
             runtime=runtime.read(runtime_knobs()),
             survey=survey.take(lambda: time.sleep(3)) if settings.llm else Survey(),
         )

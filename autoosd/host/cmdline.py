@@ -23,6 +23,10 @@ def parameters(cmdline: str) -> dict[str, str]:
     return {name.replace("-", "_"): value for name, _, value in pairs}
 
 
+def knobs(cmdline: str) -> set[str]:
+    return {f"cmdline:{name}" for name in parameters(cmdline)}
+
+
 def is_plain(word: str) -> bool:
     return bool(_PLAIN_PARAMETER.fullmatch(word))
 

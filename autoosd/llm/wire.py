@@ -100,9 +100,10 @@ class Anthropic:
         return request
 
     def step_down(self, complaint: str) -> bool:
-        had_schema = self._with_schema
-        self._with_schema = had_schema and not _ABOUT_FORMAT.search(complaint)
-        return had_schema and not self._with_schema
+        if not (self._with_schema and _ABOUT_FORMAT.search(complaint)):
+            return False
+        self._with_schema = False
+        return True
 
     def content(self, reply: Any) -> str | None:
         texts = [block["text"] for block in reply["content"] if block["type"] == "text"]

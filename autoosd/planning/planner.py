@@ -9,7 +9,7 @@ from functools import cache
 from autoosd.agent import lessons
 from autoosd.agent.advisor import Advisor, Situation
 from autoosd.agent.catalog import runtime_knobs
-from autoosd.agent.policy import is_traded
+from autoosd.agent.policy import untraded
 from autoosd.bench import stages
 from autoosd.build.builder import Builder
 from autoosd.doctor import choose_builder
@@ -29,6 +29,11 @@ from autoosd.trial.records import Campaign, Trial
 from autoosd.trial.store import Store
 
 _PRICES_PER_ROUND = 3
+
+
+def _base(campaign: Campaign, best: Trial | None) -> str | None:
+    """The stored config that new changes go on."""
+    return (best.config if best else None) or campaign.baseline
 
 
 @dataclass
@@ -68,12 +73,12 @@ class Planner:
         return len(built) + 1 < self.settings.campaign.builds  # the baseline is one too
 
     def _is_allowed(self, trial: Trial) -> bool:
-        return all(is_traded(knob, self.settings.security) for knob in trial.defences)
+        return not untraded(trial.defences, self.settings.security)
 
     def situation(
         self, campaign: Campaign, trials: Sequence[Trial], best: Trial | None
     ) -> Situation:
-        base = (best.config if best else None) or campaign.baseline
+        base = _base(campaign, best)
         stock = dict if campaign.kinds == ["sysctl"] else self.stock_config
         situation = proposal.situate(
             self.settings,
@@ -86,14 +91,13 @@ class Planner:
         tried = [change for trial in trials for change in trial.changes]
         # What olddefconfig undid on one config may hold on another.
         refused = [r.change for r in campaign.refused if campaign.refused_on == base]
-        parameters = {f"cmdline:{name}" for name in cmdline.parameters(campaign.cmdline)}
         return replace(
             situation,
             objective=campaign.objective,
             seed=situation.seed + campaign.rounds,
             first=not campaign.rounds,
             kinds=[kind for kind in situation.kinds if kind in campaign.kinds],
-            decided=parameters | self.board.administered(),
+            decided=cmdline.knobs(campaign.cmdline) | self.board.administered(),
             runtime=self.board.runtime_values(runtime_knobs()),
             passed_over={change.assignment for change in (*tried, *refused)},
             survey=campaign.survey or situation.survey,
@@ -135,7 +139,7 @@ class Planner:
                 self.builder().submit(self.store.config(trial.config))
         for refusal in whole.refused:
             report(Event.REFUSED, f"not trying {refusal.change.setting}: {refusal.why}")
-        base = (best.config if best else None) or campaign.baseline
+        base = _base(campaign, best)
         earlier = campaign.refused if campaign.refused_on == base else []
         campaign.refused, campaign.refused_on = [*earlier, *whole.refused], base
         campaign.rounds += 1

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Literal
 
-from autoosd.agent.policy import is_traded
+from autoosd.agent.policy import untraded
 from autoosd.errors import AutoosdError
 from autoosd.host import files
 from autoosd.host.document import Document
@@ -43,7 +43,7 @@ class Promotion(Model):
             return f"the stock kernel was updated, and it was proved on the old one; {PROVE_AGAIN}"
         if not (drilled or self.live):
             return "the drill no longer holds; run `autoosctl drill`, and promote it again"
-        if why := _untraded(self.defences, settings.security):
+        if why := _against_policy(self.defences, settings.security):
             return why
         if self.failures >= settings.champion.max_failures:
             last = f" ({self.ailment})" if self.ailment else ""
@@ -51,17 +51,14 @@ class Promotion(Model):
         return None
 
 
-def _untraded(defences: list[str], security: SecuritySettings) -> str | None:
-    lowered = [knob for knob in defences if not is_traded(knob, security)]
-    return (
-        f"it lowers {', '.join(lowered)}, which security.trade does not give up"
-        if lowered
-        else None
-    )
+def _against_policy(defences: list[str], security: SecuritySettings) -> str | None:
+    if lowered := untraded(defences, security):
+        return f"it lowers {', '.join(lowered)}, which security.trade does not give up"
+    return None
 
 
 def objection(trial: Trial, security: SecuritySettings, approved: bool) -> AutoosdError | None:
-    if why := _untraded(trial.defences, security):
+    if why := _against_policy(trial.defences, security):
         return AutoosdError(why, 'name them there, and set security.policy = "trade"')
     if trial.unclassified and not approved:
         return AutoosdError(
