@@ -17,12 +17,45 @@ class Arch:
     # kexec_file_load has x86 hash all the memory that the kernel will unpack into, twice. That
     # guards a crash kernel through weeks of waiting, and only kexec_load can be told to skip it.
     prefers_kexec_file: bool
+    kexec_file_load: int  # the system call's number
+    image_magic: bytes = b""  # at byte 56 of an image that cannot unpack itself
+    needs_elf: bool = False  # before Linux 6.16, kexec_file_load takes no Image
 
 
 ARCHES = (
-    Arch("x86", ("x86_64", "x86-64", "amd64"), "CONFIG_X86_64", "x86_64", "bzImage", 2047, False),
-    Arch("arm64", ("aarch64",), "CONFIG_ARM64", "aarch64", "Image", 2047, True),
-    Arch("riscv", ("riscv64",), "CONFIG_RISCV", "riscv64", "Image", 511, True),
+    Arch(
+        kbuild="x86",
+        aliases=("x86_64", "x86-64", "amd64"),
+        symbol="CONFIG_X86_64",
+        triplet="x86_64",
+        image="bzImage",
+        cmdline_limit=2047,
+        prefers_kexec_file=False,
+        kexec_file_load=320,
+    ),
+    Arch(
+        kbuild="arm64",
+        aliases=("aarch64",),
+        symbol="CONFIG_ARM64",
+        triplet="aarch64",
+        image="Image",
+        cmdline_limit=2047,
+        prefers_kexec_file=True,
+        kexec_file_load=294,
+        image_magic=b"ARM\x64",
+    ),
+    Arch(
+        kbuild="riscv",
+        aliases=("riscv64",),
+        symbol="CONFIG_RISCV",
+        triplet="riscv64",
+        image="Image",
+        cmdline_limit=511,
+        prefers_kexec_file=True,
+        kexec_file_load=294,
+        image_magic=b"RSC\x05",
+        needs_elf=True,
+    ),
 )
 
 

@@ -31,6 +31,6 @@ def loaded_modules() -> set[str]:
     return {line.split()[0] for line in lines}
 
 
-def out_of_tree_modules() -> set[str]:
-    taints = {name: read_attribute(Path("/sys/module", name, "taint")) for name in loaded_modules()}
+def out_of_tree_modules(root: Path = Path("/")) -> set[str]:
+    taints = {path.parent.name: read_attribute(path) for path in root.glob("sys/module/*/taint")}
     return {name for name, taint in taints.items() if taint and "O" in taint}

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from autoosd.host import files, process
+from autoosd.kexec import syscalls
 
 NONCE_PARAMETER = "autoosd.nonce"  # a boot without it came through firmware
 CHAMPION_PARAMETER = "autoosd.champion"
@@ -16,9 +17,12 @@ _DEBIAN_KEXEC_VETO = Path("/no-kexec-reboot")
 
 def unload() -> None:
     """A loaded image is a trap: systemd would jump into it, unguarded, at the next reboot."""
-    for syscall in SYSCALLS:
+    for syscall in SYSCALLS if process.which("kexec") else ():
         if files.read_attribute(LOADED) == "1":
             process.run(["kexec", "--unload", syscall], check=False)
+    if files.read_attribute(LOADED) == "1":
+        with suppress(OSError):
+            syscalls.unload()
 
 
 def veto_kexec_reboot() -> bool:

@@ -42,9 +42,8 @@ def _find(setting: str, named: Path | None, *usual: str) -> Path | None:
 def stock_kernel(settings: StockSettings, needed: bool = True) -> Kernel:
     """Unless it is `needed` for a jump, the image may be missing."""
     release = running.release()
-    image = _find(
-        "image", settings.image, "/boot/vmlinuz-{}", "/boot/vmlinux-{}", "/lib/modules/{}/vmlinuz"
-    )
+    usual = ("/boot/vmlinuz-{}", "/boot/vmlinux-{}", "/boot/Image-{}", "/lib/modules/{}/vmlinuz")
+    image = _find("image", settings.image, *usual)
     if needed and not image:
         raise InputError(f"there is no image of Linux {release} in /boot", "set stock.image")
     initrd = _find("initrd", settings.initrd, "/boot/initrd.img-{}", "/boot/initramfs-{}.img")

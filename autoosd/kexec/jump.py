@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from autoosd.errors import AutoosdError, KernelError
-from autoosd.host import files, process, systemd
+from autoosd.host import files, installation, process, systemd
 from autoosd.host.arch import this_arch
+from autoosd.kexec import formats, syscalls
 from autoosd.kexec.home import LOADED, SYSCALLS
 from autoosd.kexec.image import Kernel
 
@@ -18,39 +19,51 @@ RECOVERY_PARAMETERS = (
 )
 
 
-def preflight() -> None:
-    if files.read_attribute(LOADED) is None:
-        raise AutoosdError("this kernel has no kexec", "boot one that has CONFIG_KEXEC")
-    if files.read_attribute(Path("/proc/sys/kernel/kexec_load_disabled")) == "1":
+def preflight(has_file_load: bool, root: Path = installation.ROOT) -> str:
+    """Says through what a kernel would be loaded."""
+    if files.read_attribute(root / LOADED.relative_to("/")) is None:
+        raise AutoosdError("this kernel has no kexec", "`autoosctl bootstrap` builds one that has")
+    for name, forbidding in (("kexec_load_disabled", "1"), ("kexec_load_limit_reboot", "0")):
+        if files.read_attribute(root / "proc/sys/kernel" / name) == forbidding:
+            raise AutoosdError("kexec is disabled", f"take kernel.{name} out of sysctl.d; reboot")
+    if installation.parks_no_processors(root):
         raise AutoosdError(
-            "kexec is disabled", "remove kernel.kexec_load_disabled from sysctl.d, and reboot"
+            "this firmware cannot stop processors for a kexec, as on a Raspberry Pi 3 or 4",
+            "boot through firmware that has PSCI",
         )
-    if not process.which("kexec"):
-        raise AutoosdError("the kexec program is missing", "install kexec-tools")
-
-
-def check_unsigned_allowed() -> None:
-    lockdown = files.read_attribute(Path("/sys/kernel/security/lockdown"))
-    if lockdown and "[none]" not in lockdown:
+    if (enforcer := installation.signature_enforcer(root)) and not has_file_load:
         raise AutoosdError(
-            "lockdown lets only signed kernels load", "turn Secure Boot off to tune Kconfig symbols"
+            f"{enforcer} allows only kexec_file_load, which this kernel lacks",
+            "boot one that has CONFIG_KEXEC_FILE",
         )
+    if process.which("kexec"):
+        return "through kexec-tools"
+    if not has_file_load:
+        raise AutoosdError("without kexec_file_load, it needs a program", "install kexec-tools")
+    return "through kexec_file_load"
 
 
 def load(kernel: Kernel, cmdline: str) -> None:
-    """Through whichever system call takes it: a kernel may lack one, and lockdown refuses one."""
+    """In whichever way takes it: a kernel may lack a system call, and lockdown refuses one."""
     if not kernel.is_intact():
         raise KernelError(f"{kernel.image} or its initramfs is corrupt", "check the disk")
+    arch, causes = this_arch(), []
     initrd = [f"--initrd={kernel.initrd}"] if kernel.initrd else []
     options = ["--no-checks", f"--command-line={cmdline}", *initrd]
-    causes = []
-    for syscall in SYSCALLS if this_arch().prefers_kexec_file else SYSCALLS[::-1]:
-        try:
-            process.run(["kexec", "--load", syscall, *options, kernel.image])
-        except process.ProgramError as error:
-            causes.append(error.cause)
-        else:
-            return
+    by_program = SYSCALLS if arch.prefers_kexec_file else SYSCALLS[::-1]
+    with formats.loadable(Path(kernel.image), arch) as forms:
+        for syscall in by_program if process.which("kexec") else ():
+            try:
+                process.run(["kexec", "--load", syscall, *options, forms[0]])
+                return
+            except process.ProgramError as error:
+                causes.append(error.cause)
+        for form in forms:
+            try:
+                syscalls.load(form, kernel.initrd, cmdline)
+                return
+            except OSError as error:
+                causes.append(f"kexec_file_load: {error.strerror}")
     raise KernelError("; ".join(dict.fromkeys(causes)), "see `dmesg`")
 
 

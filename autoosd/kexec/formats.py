@@ -1,0 +1,90 @@
+"""From a kernel as a bootloader takes it to one that kexec takes."""
+
+import struct
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from autoosd.errors import AutoosdError, KernelError
+from autoosd.host import process
+from autoosd.host.arch import Arch
+
+SIZE_LIMIT = 512 << 20
+_HINT = "name the kernel's plain Image in stock.image"
+_GZIP, _UIMAGE, _FIT = b"\x1f\x8b", b"\x27\x05\x19\x56", b"\xd0\x0d\xfe\xed"
+_PACKERS = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zX": "xz", b"\x02\x21\x4c\x18": "lz4"}
+_PAGE = 4096
+_EM_RISCV = 243
+
+
+def unwrap(data: bytes) -> bytes:
+    """Without U-Boot's header, the EFI decompressor (zboot), and compression."""
+    if data.startswith(_FIT):
+        raise KernelError("the kernel is a FIT image, which kexec cannot load", _HINT)
+    if data.startswith(_UIMAGE):
+        data = data[64 : 64 + int.from_bytes(data[12:16], "big")]
+    if data[4:8] == b"zimg" and len(data) >= 16:
+        start, size = struct.unpack_from("<II", data, 8)
+        data = data[start : start + size]
+    if data.startswith(_GZIP):
+        return _gunzip(data)
+    return _unpack(_PACKERS[data[:4]], data) if data[:4] in _PACKERS else data
+
+
+def _gunzip(data: bytes) -> bytes:
+    try:
+        # zboot leaves gzip's last field out of the payload, so the stream need not end.
+        plain = zlib.decompressobj(wbits=31).decompress(data, SIZE_LIMIT)
+    except zlib.error as error:
+        raise KernelError(f"the kernel cannot be unpacked: {error}", _HINT) from None
+    if len(plain) == SIZE_LIMIT:
+        raise KernelError(f"the kernel is larger than {SIZE_LIMIT >> 20} MiB", _HINT)
+    return plain
+
+
+def _unpack(program: str, data: bytes) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="autoosd-") as scratch:
+        packed, plain = Path(scratch, "packed"), Path(scratch, "plain")
+        packed.write_bytes(data)
+        bounded = ["prlimit", f"--fsize={SIZE_LIMIT}", "sh", "-c", '"$1" -dc <"$2" >"$3"', "sh"]
+        try:
+            process.run([*bounded, program, packed, plain])
+        except AutoosdError as error:
+            cause = f"the kernel cannot be unpacked: {error.cause}"
+            raise KernelError(cause, f"install {program}, or {_HINT}") from None
+        return plain.read_bytes()
+
+
+def as_riscv_elf(image: bytes) -> bytes:
+    """One segment, entered at its start. It is padded, as kexec makes room by the file's size."""
+    size = max(int.from_bytes(image[16:24], "little"), len(image))
+    if size > SIZE_LIMIT:
+        raise KernelError("the kernel's header is damaged", _HINT)
+    size += -size % _PAGE
+    identity = b"\x7fELF\x02\x01\x01".ljust(16, b"\0")  # 64 bits, little-endian, version 1
+    header = struct.pack("<HHIQQQIHHHHHH", 2, _EM_RISCV, 1, 0, 64, 0, 0, 64, 56, 1, 64, 0, 0)
+    segment = struct.pack("<IIQQQQQQ", 1, 7, _PAGE, 0, 0, size, size, _PAGE)
+    return (identity + header + segment).ljust(_PAGE, b"\0") + image.ljust(size, b"\0")
+
+
+@contextmanager
+def loadable(image: Path, arch: Arch) -> Iterator[list[Path]]:
+    """The forms that this architecture's kexec may take, the likeliest first."""
+    if not arch.image_magic:  # a bzImage unpacks itself
+        yield [image]
+        return
+    data = image.read_bytes()
+    plain = unwrap(data)
+    if plain[56:60] != arch.image_magic and not plain.startswith(b"\x7fELF"):
+        raise KernelError(f"{image} is no kernel for {arch.triplet}", _HINT)
+    with tempfile.TemporaryDirectory(prefix="autoosd-") as scratch:
+        forms = [image if plain is data else Path(scratch, "Image")]
+        if plain is not data:
+            forms[0].write_bytes(plain)
+        if arch.needs_elf and not plain.startswith(b"\x7fELF"):
+            # Second, since only the Image has a signature.
+            forms.append(Path(scratch, "vmlinux"))
+            forms[1].write_bytes(as_riscv_elf(plain))
+        yield forms
