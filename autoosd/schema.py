@@ -2,7 +2,8 @@
 
 import difflib
 import json
-from typing import TYPE_CHECKING, Any, TypeVar
+import types
+from typing import TYPE_CHECKING, Any, ForwardRef, TypeVar, Union, get_origin
 
 import pydantic
 
@@ -14,7 +15,30 @@ class SchemaError(ValueError):
     """Data does not fit its model. The message names the field, and never repeats its value."""
 
 
-class Model(pydantic.BaseModel):
+def _old_unions(hint: Any) -> Any:
+    """pydantic 1.8 is older than `X | Y`, and than a name in quotes within `list[]`."""
+    if isinstance(hint, types.UnionType):
+        return Union[tuple(map(_old_unions, hint.__args__))]  # noqa: UP007
+    if isinstance(hint, types.GenericAlias):
+        return types.GenericAlias(get_origin(hint), tuple(map(_old_unions, hint.__args__)))
+    return ForwardRef(hint) if isinstance(hint, str) else hint
+
+
+if TYPE_CHECKING or not pydantic.VERSION.startswith("1.8"):
+    _Base = pydantic.BaseModel
+else:
+
+    class _Converting(type(pydantic.BaseModel)):
+        def __new__(cls, name, bases, namespace):
+            hints = namespace.get("__annotations__", {})
+            namespace["__annotations__"] = {key: _old_unions(hint) for key, hint in hints.items()}
+            return super().__new__(cls, name, bases, namespace)
+
+    class _Base(pydantic.BaseModel, metaclass=_Converting):
+        pass
+
+
+class Model(_Base):
     if TYPE_CHECKING or _V2:
         model_config = pydantic.ConfigDict(extra="forbid", protected_namespaces=())
     else:
@@ -58,7 +82,7 @@ def _field_types(model: Any) -> dict[str, Any]:
         members = getattr(model, "__args__", ())
         return _field_types(members[0]) if members else {}
     fields: dict[str, Any] = model.model_fields if _V2 else vars(model)["__fields__"]
-    return {name: field.annotation for name, field in fields.items()}
+    return {name: field.annotation if _V2 else field.outer_type_ for name, field in fields.items()}
 
 
 def _describe(model: type[Model], error: pydantic.ValidationError) -> str:
