@@ -3,12 +3,14 @@
 import sys
 from contextlib import closing
 
-from autoosd.errors import EXPECTED, explain
+from autoosd import notices
+from autoosd.errors import EXPECTED, InputError, explain
 from autoosd.host import kernel, process
 from autoosd.host.journal import Event, report
 from autoosd.kexec import home
+from autoosd.monitor import metrics
 from autoosd.promotion.keeper import Keeper
-from autoosd.settings import STATE_DIR, load_settings
+from autoosd.settings import SETTINGS_DIR, STATE_DIR, Settings, load_settings
 from autoosd.trial import interrupt
 from autoosd.trial.board import ThisMachine
 from autoosd.trial.store import Store
@@ -41,12 +43,28 @@ def restore(keeper: Keeper) -> None:
     interrupt.restore(keeper.store, keeper.board)
 
 
-def main(verb: str) -> int:
-    action = {f.__name__: f for f in (enter, confirm, trust, leave, restore)}[verb]
+def notify(keeper: Keeper) -> None:
+    seconds = keeper.settings.manners.hook_seconds
+    if not notices.deliver(STATE_DIR, SETTINGS_DIR / "notify.d", seconds):
+        sys.exit(1)  # systemd tries again
+
+
+def _settings(lenient: bool) -> Settings:
     try:
-        settings = load_settings()
+        return load_settings()
+    except InputError:
+        if not lenient:  # a notice may be about these very settings
+            raise
+        return Settings()
+
+
+def main(verb: str) -> int:
+    action = {f.__name__: f for f in (enter, confirm, trust, leave, restore, notify)}[verb]
+    try:
+        settings = _settings(lenient=action is notify)
         with closing(Store(STATE_DIR)) as store:
             action(Keeper(store, ThisMachine(settings), settings))
+        metrics.publish(STATE_DIR, settings.monitor)
     except EXPECTED as error:
         report(Event.ERROR, str(explain(error)))
         return 1

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from autoosd import notices
 from autoosd.host.journal import Event, report
 from autoosd.llm.question import Unavailable
+from autoosd.monitor import metrics
 from autoosd.planning import finishing
 from autoosd.planning.learning import Learner
 from autoosd.planning.planner import Planner
@@ -37,7 +39,7 @@ class Driver:
         """Return when the machine is shutting down, or the campaign is no longer active."""
         self._notice_reset_at_home()
         while self._step():
-            pass
+            metrics.publish(self.store.directory, self.settings.monitor)
 
     def _notice_reset_at_home(self) -> None:
         """A build that overheats the board would otherwise start again at every boot."""
@@ -180,8 +182,10 @@ class Driver:
             self._tidy(trials, keep_baseline=False)
         result = f"trial {best.id} is champion, {best.against_stock}" if best else "no champion"
         leave(self.store, campaign, campaign.status, campaign.note)
-        report(
-            Event.CAMPAIGN_ENDED,
-            f"campaign {campaign.id} {campaign.status}: {campaign.note}; {result}",
-            status=campaign.status,
+        message = f"campaign {campaign.id} {campaign.status}: {campaign.note}; {result}"
+        notices.post(
+            self.store.directory,
+            "attention" if campaign.status == "failed" else "finished",
+            message,
         )
+        report(Event.CAMPAIGN_ENDED, message, status=campaign.status)

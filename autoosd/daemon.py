@@ -2,18 +2,18 @@
 
 import argparse
 import signal
-import sys
 import time
 import traceback
 from contextlib import closing, suppress
 from pathlib import Path
 
-from autoosd import __version__
+from autoosd import __version__, notices
 from autoosd.campaign import WAIT_SECONDS, Driver
 from autoosd.errors import EXPECTED, AutoosdError, explain
 from autoosd.host import journal, kernel, systemd
 from autoosd.host.journal import Event, report
 from autoosd.kexec import home
+from autoosd.monitor import metrics
 from autoosd.planning.opening import new_campaign
 from autoosd.planning.planner import Planner
 from autoosd.promotion.keeper import Keeper
@@ -134,6 +134,7 @@ def _run(settings_file: Path | None, state_dir: Path) -> None:
 
 
 def _supervise(store: Store, settings_file: Path | None) -> None:
+    settings = Settings()
     try:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, _on_signal)
@@ -147,8 +148,10 @@ def _supervise(store: Store, settings_file: Path | None) -> None:
         _ignore_signals()
         with suppress(*EXPECTED):  # on a full disk, the first error is the one to tell
             _on_error(store, explain(error))
+        notices.post(store.directory, "attention", str(explain(error)))
         raise
     finally:
+        metrics.publish(store.directory, settings.monitor)
         return_to_service(store)
 
 
@@ -176,7 +179,3 @@ def main(argv: list[str] | None = None) -> int:
         traceback.print_exc()
         return CRASH_STATUS
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from autoosd.errors import InputError
+from autoosd.host.accounts import BUILD_USER
 from autoosd.host.data import tomllib
 from autoosd.host.files import read_user_text
 from autoosd.host.network import split_address
@@ -51,6 +52,7 @@ class BenchSettings(Model):
     quiet_percent: float = Field(default=10.0, gt=0, le=100)
     quiet_seconds: int = Field(default=120, ge=1, le=3600)
     guards: dict[str, float] = {}
+    user: str = "nobody"
     unixbench: Path | None = None
     unixbench_tests: list[str] = []
     unixbench_copies: int = Field(default=1, ge=1)
@@ -81,7 +83,10 @@ class BuildSettings(Model):
     cache_dir: Path = CACHE_DIR
     jobs: int | None = Field(default=None, ge=1)
     modules: list[str] = []
+    forgo: list[str] = []
     keep: list[str] = []
+    btf: bool = False
+    user: str = BUILD_USER
     memory_mib: int | None = Field(default=None, ge=256)
     spare_disk_mib: int = Field(default=512, ge=0)
     max_celsius: int = Field(default=85, ge=30, le=150)
@@ -97,6 +102,7 @@ class StockSettings(Model):
     image: Path | None = None
     initrd: Path | None = None
     config: Path | None = None
+    unlocks_itself: bool = False
 
 
 class WatchdogSettings(Model):
@@ -120,6 +126,10 @@ class MannersSettings(Model):
 class ChampionSettings(Model):
     automatic: bool = False
     max_failures: int = Field(default=3, ge=1, le=10)
+
+
+class MonitorSettings(Model):
+    metrics_file: Path | None = None
 
 
 class SecuritySettings(Model):
@@ -163,6 +173,7 @@ class Settings(Model):
     health: HealthSettings = HealthSettings()
     manners: MannersSettings = MannersSettings()
     champion: ChampionSettings = ChampionSettings()
+    monitor: MonitorSettings = MonitorSettings()
     security: SecuritySettings = SecuritySettings()
     llm: LlmSettings | None = None
     workload: WorkloadSettings | None = None

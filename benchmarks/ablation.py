@@ -25,7 +25,7 @@ from autoosd.host import files
 from autoosd.kconfig import live
 from autoosd.kconfig.config import difference
 from autoosd.knobs import Change
-from autoosd.lab import disk
+from autoosd.lab import kernel
 from autoosd.lab.lab import Lab, check_host
 from autoosd.lab.plan import Plan
 from autoosd.lab.qemu import GuestLost
@@ -101,7 +101,7 @@ def measure(lab, builder, config, boots):
     """As the board's stock kernel, so that a failure needs no watchdog."""
     plan, samples = Plan(board="lean"), []
     try:
-        lab.prepare(plan, say, lambda tree: disk.install_kernel(tree, builder, config))
+        lab.prepare(plan, say, lambda tree: kernel.install(tree, builder, config))
         for _ in range(boots):
             with lab.powered(plan, say, throwaway=lab.run_dir(plan.board)) as guest:
                 script = "systemctl --quiet is-system-running --wait && autoosctl bench --json"
@@ -136,7 +136,7 @@ def main():
     check_host()
     lab = Lab(arguments.dir, "ablation")
     lab.make_root(say)
-    builder, base = disk.lean_builder(lab.root, lab.builder_dir)
+    builder, base = kernel.stock(lab.root, lab.builder_dir)
     in_use = live.needed_symbols({name: name for name in BOARD_DRIVERS}, builder, base)
     situation = proposal.situate(settings, base, builder, in_use)
     identity = hashlib.sha256(repr((settings, arguments.boots)).encode()).hexdigest()[:8]

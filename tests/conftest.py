@@ -23,6 +23,7 @@ settings.load_profile("seeded")
 def no_ambient_secrets(monkeypatch):
     for name in ("AUTOOSD_LLM_API_KEY", "AUTOOSD_BUILDER_TOKEN", "CREDENTIALS_DIRECTORY"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("autoosd.host.files.CREDENTIAL_STORE", "/nowhere")
     monkeypatch.delenv("JOURNAL_STREAM", raising=False)
 
 

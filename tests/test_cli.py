@@ -142,7 +142,7 @@ def test_a_damaged_state_file(ctl, tmp_path):
 
 def test_doctor_refuses_a_container(ctl, monkeypatch):
     monkeypatch.setattr("autoosd.host.systemd.container", lambda: "podman")
-    monkeypatch.setattr("autoosd.doctor.distribution_source", lambda release: None)
+    monkeypatch.setattr("autoosd.build.origin.find", lambda release, cache_dir: None)
     status, reply, _ = ctl("doctor", "--json")
     assert (status, reply["ready"]) == (1, False)
     assert "container (podman)" in reply["checks"][0]["detail"]
@@ -150,7 +150,7 @@ def test_doctor_refuses_a_container(ctl, monkeypatch):
 
 
 def test_doctor_refuses_a_source_of_another_version(source, config, tmp_path):
-    build = {"source": source, "cache_dir": tmp_path / "cache"}
+    build = {"source": source, "cache_dir": tmp_path / "cache", "user": "root"}
     doctor = Doctor(Settings.load({"build": build, "stock": {"config": config}}))
     config.write_text("#\n# Linux/x86 6.1.7 Kernel Configuration\nCONFIG_MODULES=y\n")
     assert doctor.source() == "Linux 6.1.7, built here"

@@ -1,7 +1,6 @@
 """The lab's logic. tests/lab runs the lab itself."""
 
 import json
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -11,6 +10,7 @@ from autoosd.lab import qemu
 from autoosd.lab.lab import Lab
 from autoosd.lab.plan import BOARDS, Plan
 from autoosd.lab.progress import Built, Estimate
+from tests.conftest import write_tree
 
 
 def test_the_estimate_learns_how_long_a_boot_takes():
@@ -38,10 +38,13 @@ def test_messages_survive_any_splitting_and_a_torn_line(messages, size):
     assert [message for piece in pieces for message in lines.feed(piece)] == messages
 
 
-def test_the_guest_reaches_nothing_but_its_forwards():
-    argv = qemu.command_line(Path("/a,b"), Plan(), {"10.0.2.100:80": ("127.0.0.1", 5)}, True)
-    assert "restrict=on" in argv[argv.index("-nic") + 1].split(",")
-    assert argv[argv.index("-drive") + 1].startswith("file=/a,,b/disk,")
+@pytest.mark.parametrize("arch", ["x86_64", "arm64", "riscv64"])
+def test_the_guest_reaches_nothing_but_its_forwards(tmp_path, arch):
+    write_tree(tmp_path, {"a,b/disk": ""})
+    forwards = {"10.0.2.100:80": ("127.0.0.1", 5)}
+    argv = qemu.command_line(tmp_path / "a,b", Plan(arch=arch), forwards, True)
+    assert "restrict=on" in argv[argv.index("-netdev") + 1].split(",")
+    assert argv[argv.index("-drive") + 1].startswith(f"file={tmp_path}/a,,b/disk,")
 
 
 def test_clean_deletes_only_from_a_lab(tmp_path):

@@ -10,12 +10,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autoosd.bench.suites import BusyError
 from autoosd.build.limits import Limits
 from autoosd.errors import AutoosdError, DiskFull
 from autoosd.host import hardware, process
 from autoosd.host.window import Window
 from autoosd.settings import BuildSettings, MannersSettings
 from autoosd.trial import manners
+from autoosd.trial.machine import Obstacle
+from tests.fakes import World
 
 MONDAY = datetime(2024, 1, 1)
 
@@ -151,3 +154,20 @@ def test_a_build_past_a_limit_is_ended(tmp_path, limit, error, message):
 def test_little_memory_means_few_jobs():
     assert Limits(BuildSettings(memory_mib=512)).jobs == 1
     assert Limits(BuildSettings(memory_mib=512, jobs=3)).jobs == 3
+
+
+def test_a_boot_that_an_upgrade_has_kept_busy_is_not_ended_in_the_middle_of_it(tmp_path):
+    world = World(tmp_path)
+    real, waits = world.board.measure, []
+
+    def upgrading():
+        waits.append(world.board.running().at_home)
+        return Obstacle("the package manager is running", True) if len(waits) < 3 else None
+
+    def disturbed(suite, image):
+        world.board.measure, world.board.in_the_way = real, upgrading
+        raise BusyError("busy", "wait")
+
+    world.board.measure = disturbed
+    assert world.run()[0].status == "finished"
+    assert waits[:3] == [False, False, False]

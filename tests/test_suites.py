@@ -166,6 +166,8 @@ def test_the_kernels_memory(tmp_path):
 
 
 class Hot:
+    control = "caller"
+
     name = "hot"
 
     def __init__(self, counter):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoosd.bench.sample import Sample
+from autoosd.bench.suite import Suite
 from autoosd.errors import AutoosdError
 from autoosd.host import systemd
 from autoosd.host.files import read_attribute
@@ -31,12 +32,13 @@ def of_this_boot(image: str = "") -> dict[str, float]:
 
 
 @dataclass(frozen=True)
-class Cost:
+class Cost(Suite):
     """One of them as the objective."""
 
     name: str
     metric: str
-    seconds: int = 30
+    control = "none"
+    seconds = 30
 
     def check(self) -> None:
         self.run()

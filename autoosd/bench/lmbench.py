@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoosd.bench.sample import Sample
+from autoosd.bench.suite import Suite, account
 from autoosd.errors import InputError
 from autoosd.host import process
+from autoosd.settings import BenchSettings
 
 _LATENCY = re.compile(r"^[ \t]*([^\n:]{3,80}):[ \t]+(\d+(?:[.,]\d+)?)[ \t]+microseconds", re.M)
 _CALLS = (
@@ -39,13 +41,14 @@ def parse(text: str) -> list[Sample]:
 
 
 @dataclass(frozen=True)
-class LMbench:
-    folder: Path | None
-    name: str = "lmbench"
-    seconds: int = 60 * len(_CALLS)
+class LMbench(Suite):
+    settings: BenchSettings
+    name = "lmbench"
+    seconds = 60 * len(_CALLS)
 
     def _programs(self) -> Path:
-        places = [self.folder] if self.folder else sorted(Path("/usr/lib/lmbench/bin").glob("*"))
+        named = self.settings.lmbench
+        places = [named] if named else sorted(Path("/usr/lib/lmbench/bin").glob("*"))
         if found := next((place for place in places if (place / "lat_syscall").is_file()), None):
             return found
         raise InputError(
@@ -54,13 +57,15 @@ class LMbench:
 
     def check(self) -> None:
         self._programs()
+        account(self.settings)
 
     def run(self) -> Sample:
-        folder, said = self._programs(), []
+        folder, user, said = self._programs(), account(self.settings), []
         for program, *words in map(str.split, _CALLS):
             # They answer on standard error.
-            argv = ["sh", "-c", '"$@" 2>&1', "sh", str(folder / program), "-N", "5", *words]
-            said.append(process.run(argv, timeout=60, env={"PATH": os.defpath, **_TIMING}))
+            argv = ["sh", "-c", '"$@" 2>&1', "sh", f"./{program}", "-N", "5", *words]
+            command = user.command(argv, inside=folder)
+            said.append(process.run(command, timeout=60, env={"PATH": os.defpath, **_TIMING}))
         samples = parse("\n".join(said))
         if not samples or len(samples[0].metrics) != len(_CALLS) or not samples[0].score:
             raise process.ProgramError("LMbench did not print every latency", "run it by hand")

@@ -2,14 +2,15 @@
 
 import hashlib
 import statistics
-import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from autoosd.bench.sample import Sample
+from autoosd.bench.suite import Suite, account
 from autoosd.errors import AutoosdError
 from autoosd.host import files, process
+from autoosd.settings import BenchSettings
 
 _SOURCE = Path(__file__).with_name("quick.c")
 _ROUNDS, _MILLISECONDS = 5, 100
@@ -25,13 +26,17 @@ def check_available(cache_dir: Path) -> None:
         raise AutoosdError("the quick suite needs a C compiler", "install gcc and libc6-dev")
 
 
+def compile_to(program: Path, compiler: process.Argv) -> None:
+    with files.replacing(program) as scratch:
+        process.run([*compiler, "-O2", "-o", scratch, _SOURCE], hint="install gcc and libc6-dev")
+
+
 def compile_once(cache_dir: Path) -> Path:
     """The same binary must run under every kernel."""
     check_available(cache_dir)
     program = program_path(cache_dir)
     if not program.exists():
-        with files.replacing(program) as scratch:
-            process.run(["gcc", "-O2", "-o", scratch, _SOURCE], hint="install gcc and libc6-dev")
+        compile_to(program, ["gcc"])
     return program
 
 
@@ -50,17 +55,23 @@ def summarise(output: str) -> Sample | None:
 
 
 @dataclass(frozen=True)
-class Quick:
+class Quick(Suite):
     cache_dir: Path
-    name: str = "quick"
-    seconds: int = 120  # a healthy run takes five
+    settings: BenchSettings
+    name = "quick"
+    control = "own"
+    seconds = 120  # a healthy run takes five
 
     def check(self) -> None:
         check_available(self.cache_dir)
+        account(self.settings)
+
+    def prepare(self) -> None:
+        compile_once(self.cache_dir)
 
     def run(self) -> Sample | None:
-        program = compile_once(self.cache_dir)
+        program, user = compile_once(self.cache_dir), account(self.settings)
         # In memory, so that the disk neither decides the score nor wears out.
-        with tempfile.TemporaryDirectory(prefix="autoosd-", dir="/dev/shm") as scratch:
-            argv: process.Argv = [program, str(_ROUNDS), str(_MILLISECONDS), scratch]
-            return summarise(process.run(argv, timeout=self.seconds))
+        with user.scratch("/dev/shm") as scratch:
+            argv: process.Argv = [f"./{program.name}", str(_ROUNDS), str(_MILLISECONDS), scratch]
+            return summarise(process.run(user.command(argv, program.parent), timeout=self.seconds))

@@ -3,7 +3,6 @@
 import statistics
 import time
 from pathlib import Path
-from typing import Protocol
 
 import psutil
 
@@ -11,6 +10,7 @@ from autoosd.bench import costs
 from autoosd.bench.lmbench import LMbench
 from autoosd.bench.quick import Quick
 from autoosd.bench.sample import Sample
+from autoosd.bench.suite import Suite
 from autoosd.bench.unixbench import UnixBench
 from autoosd.bench.workload import Workload
 from autoosd.errors import AutoosdError, InputError
@@ -25,30 +25,15 @@ class BusyError(AutoosdError):
     """Something else was using or slowing the machine, so a measurement would mean nothing."""
 
 
-class Suite(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def seconds(self) -> int:
-        """The longest that a run can take."""
-
-    def check(self) -> None:
-        """Raise what is missing. Changes nothing."""
-
-    def run(self) -> Sample | None:
-        """None if the suite itself has seen that it was disturbed."""
-
-
 def choose_suite(settings: Settings, name: SuiteName) -> Suite:
     if name == "workload":
         if not settings.workload:
             raise InputError("no workload is set", "add a [workload] table; see docs/workloads.md")
         return Workload(settings.workload)
     suites: dict[str, Suite] = {
-        "quick": Quick(settings.build.cache_dir),
+        "quick": Quick(settings.build.cache_dir, settings.bench),
         "unixbench": UnixBench(settings.bench),
-        "lmbench": LMbench(settings.bench.lmbench),
+        "lmbench": LMbench(settings.bench),
         "boot-time": costs.Cost(name, costs.BOOT),
         "footprint": costs.Cost(name, costs.MEMORY),
     }
@@ -67,9 +52,9 @@ def _control() -> float:
 
 def _attempt(suite: Suite, sysfs: Path) -> Sample | str:
     """A sample, or why there is none."""
-    if isinstance(suite, costs.Cost):
-        return suite.run()
-    own_control = isinstance(suite, Quick)
+    if suite.control == "none":
+        return suite.run() or "it has measured nothing"
+    own_control = suite.control == "own"
     before, throttled = 1 if own_control else _control(), hardware.times_throttled(sysfs)
     psutil.cpu_times_percent()
     sample = suite.run()

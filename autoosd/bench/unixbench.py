@@ -2,10 +2,10 @@
 
 import os
 import re
-import tempfile
 from dataclasses import dataclass
 
 from autoosd.bench.sample import Sample
+from autoosd.bench.suite import Suite, account
 from autoosd.errors import InputError
 from autoosd.host import process
 from autoosd.settings import BenchSettings
@@ -32,9 +32,9 @@ def parse(text: str) -> list[Sample]:
 
 
 @dataclass(frozen=True)
-class UnixBench:
+class UnixBench(Suite):
     settings: BenchSettings
-    name: str = "unixbench"
+    name = "unixbench"
 
     @property
     def seconds(self) -> int:
@@ -47,15 +47,16 @@ class UnixBench:
                 f"there is no built UnixBench{f' in {folder}' if folder else ''}",
                 "set bench.unixbench to the folder that has `Run`, and run make there",
             )
+        account(self.settings)
 
     def run(self) -> Sample:
-        settings = self.settings
-        with tempfile.TemporaryDirectory(prefix="autoosd-", dir="/var/tmp") as scratch:
+        settings, user = self.settings, account(self.settings)
+        with user.scratch("/var/tmp") as scratch:
             # `Run` would call make, and the same binaries must run under every kernel.
             environment = {"PATH": os.defpath, "MAKE": "true"}
-            environment |= dict.fromkeys(("UB_RESULTDIR", "UB_TMPDIR"), scratch)
+            environment |= dict.fromkeys(("UB_RESULTDIR", "UB_TMPDIR"), str(scratch))
             options = ["-c", str(settings.unixbench_copies), *settings.unixbench_tests]
-            argv = ["env", "-C", str(settings.unixbench), "perl", "./Run", "-q", *options]
+            argv = user.command(["perl", "./Run", "-q", *options], inside=settings.unixbench)
             samples = parse(process.run(argv, timeout=self.seconds, env=environment))
         if not samples or not samples[0].score:
             raise process.ProgramError("UnixBench printed no index score", "run it by hand")

@@ -1,20 +1,19 @@
 """The user's own command as the benchmark."""
 
 import os
-import pwd
 import re
-import shutil
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from autoosd.bench.sample import Sample
-from autoosd.errors import InputError, one_line
+from autoosd.bench.suite import Suite
+from autoosd.errors import one_line
 from autoosd.host import process
+from autoosd.host.accounts import Account
 from autoosd.host.process import ProgramError
 from autoosd.schema import SchemaError, parse_json
 from autoosd.settings import Metric, WorkloadSettings
@@ -64,9 +63,9 @@ def _last_lines(output: str) -> str:
 
 
 @dataclass(frozen=True)
-class Workload:
+class Workload(Suite):
     settings: WorkloadSettings
-    name: str = "workload"
+    name = "workload"
 
     @property
     def seconds(self) -> int:
@@ -75,17 +74,12 @@ class Workload:
     def check(self) -> None:
         self._user()
 
-    def _user(self) -> pwd.struct_passwd | None:
-        """None where this process cannot become another."""
-        try:
-            return None if os.geteuid() else pwd.getpwnam(self.settings.user)
-        except KeyError:
-            cause = f"there is no user {self.settings.user}"
-            raise InputError(cause, "correct workload.user") from None
+    def _user(self) -> Account:
+        return Account.named(self.settings.user, "correct workload.user")
 
     def run(self) -> Sample:
         settings = self.settings
-        with self._home() as home, ExitStack() as running:
+        with self._user().scratch("/var/tmp") as home, ExitStack() as running:
             try:
                 self._step("set-up", settings.setup, home, running)
                 output, seconds = self._step("command", settings.command, home, running)
@@ -104,21 +98,11 @@ class Workload:
             lower=[name for name, metric in wanted.items() if metric.lower_is_better],
         )
 
-    @contextmanager
-    def _home(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="autoosd-", dir="/var/tmp") as folder:
-            if user := self._user():
-                shutil.chown(folder, user.pw_uid, user.pw_gid)
-            yield Path(folder)
-
     def _step(self, step: str, script: str, home: Path, running: ExitStack) -> tuple[str, float]:
         """What it leaves in the background lives until `running` is closed."""
         if not script:
             return "", 0
-        argv = ["env", "-C", str(home), "sh", "-ec", script]
-        if user := self._user():
-            identity = [f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--init-groups"]
-            argv = ["setpriv", *identity, *argv]
+        argv = self._user().command(["sh", "-ec", script], inside=home)
         environment = {"PATH": process.SYSTEM_PATH, "HOME": str(home), "LC_ALL": "C.UTF-8"}
         # A file, since a server in the background would hold a pipe open.
         log = running.enter_context(tempfile.TemporaryFile(dir=home))  # noqa: SIM115

@@ -11,6 +11,7 @@ from autoosd.build.limits import OUT_OF_MEMORY_HINT, Limits
 from autoosd.build.source import Source
 from autoosd.errors import AutoosdError, KernelError
 from autoosd.host import process
+from autoosd.host.accounts import Account
 from autoosd.host.arch import Arch, this_arch
 from autoosd.host.data import PACKAGE_DIR
 from autoosd.kconfig.tree import Menu
@@ -24,8 +25,10 @@ _ERROR_LINE = re.compile(r"\berror\b|undefined reference|not found|\*\*\*", re.I
 
 
 class Kbuild:
-    def __init__(self, source: Source, arch: Arch, cache_dir: Path, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(
+        self, source: Source, arch: Arch, cache_dir: Path, limits: Limits, account: Account
+    ) -> None:
+        self._limits, self._account = limits, account
         self._source = source
         self._arch = arch
         self._cache_dir = cache_dir
@@ -36,6 +39,17 @@ class Kbuild:
     @cached_property
     def compiler(self) -> str:
         return process.run([f"{self._prefix}gcc", "--version"]).partition("\n")[0]
+
+    def check_can_compile(self) -> None:
+        if self._arch != this_arch() and not self._prefix:
+            name = f"{self._arch.triplet}-linux-gnu"
+            raise AutoosdError(f"{name}-gcc is not installed", f"install gcc-{name}")
+
+    def _command(self, argv: process.Argv, folder: Path) -> process.Argv:
+        """As the build's user, and in `folder`, since Kconfig's probes leave scratch files."""
+        for own in (folder, self._cache_dir / "ccache"):
+            self._account.give(own)
+        return self._account.command(argv, inside=folder)
 
     def _environment(self) -> dict[str, str]:
         # Built from nothing: Kbuild obeys dozens of variables, and must see no secret.
@@ -58,11 +72,11 @@ class Kbuild:
         return ["make", "-C", str(self._source.tree), f"O={objects}", f"CC={compiler}", *arguments]
 
     def configure(self, objects: Path, *arguments: str) -> None:
-        argv = self._make(objects, "-s", *arguments)
+        argv = self._command(self._make(objects, "-s", *arguments), objects)
         process.run(argv, env=self._environment(), timeout=3600, hint=TOOLS_HINT)
 
     def compile(self, objects: Path, arguments: list[str], log: Path, progress: Progress) -> None:
-        argv = [*_MEEK, *self._make(objects, *arguments)]
+        argv = [*_MEEK, *self._command(self._make(objects, *arguments), objects)]
         compiled, first_error = 0, ""
         with (
             log.open("ab", 0) as file,
@@ -105,10 +119,9 @@ class Kbuild:
             "PYTHON3": "python3",
             "PYTHONPATH": str(PACKAGE_DIR.parent),
         }
-        # The probes leave scratch files in the working directory.
-        in_folder: list[str | Path] = ["env", "-C", config_file.parent]
+        parser: process.Argv = [sys.executable, "-m", "autoosd.kconfig.parser", config_file]
         output = process.run(
-            [*in_folder, sys.executable, "-m", "autoosd.kconfig.parser", config_file],
+            self._command(parser, config_file.parent),
             env=environment,
             timeout=3600,
             hint="this source's Kconfig files could not be read",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autoosd.build import bundle
 from autoosd.errors import AutoosdError, KernelError
-from autoosd.host import files, process
+from autoosd.host import files, installation, process
 from autoosd.host import kernel as running
 from autoosd.kconfig import config as configs
 from autoosd.kconfig.config import Config
@@ -21,7 +21,10 @@ _MKINITRAMFS = 'mount -t tmpfs none /boot && cp "$1" "/boot/config-$2" && mkinit
 
 
 def initramfs_tool() -> str | None:
-    return next((tool for tool in ("mkinitramfs", "dracut") if process.which(tool)), None)
+    """On Debian both may be there, and the hook shows which one made stock's."""
+    hooked = Path("/etc/kernel/postinst.d/dracut").exists()
+    tools = ("dracut",) if hooked else ("mkinitramfs", "dracut")
+    return next((tool for tool in tools if process.which(tool)), None)
 
 
 class Kernels:
@@ -66,12 +69,20 @@ class Kernels:
             files.remove_tree(self._modules_dir / release)
             shutil.move(folder / "modules", self._modules_dir / release)
             process.run(["depmod", "-b", self._modules_dir.parent.parent, release])
+        if installation.has_selinux():
+            self._label(folder, release)
         initrd = str(_make_initramfs(folder, release)) if with_initrd else None
         kernel = Kernel(release=release, image=str(folder / "image"), initrd=initrd)
         kernel.checksum = kernel.read_checksum()
         os.sync()
         files.write_text(folder / "kernel.json", kernel.dump_json())
         return kernel
+
+    def _label(self, folder: Path, release: str) -> None:
+        """A moved file keeps the cache's label, and SELinux lets no module load from there."""
+        if (self._modules_dir / release).exists():
+            process.run(["restorecon", "-RF", self._modules_dir / release], timeout=3600)
+        process.run(["chcon", "-R", "--reference=/boot", folder], check=False)
 
     def remove_all_but(self, keep: Collection[Kernel]) -> None:
         releases = {running.release(), *(kernel.release for kernel in keep)}

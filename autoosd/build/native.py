@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 
 from autoosd import __version__
@@ -14,6 +16,7 @@ from autoosd.build.sanitize import sanitize
 from autoosd.build.source import Source, suits_kbuild
 from autoosd.errors import InputError
 from autoosd.host import files
+from autoosd.host.accounts import Account
 from autoosd.host.arch import Arch
 from autoosd.kconfig import config as configs
 from autoosd.kconfig.config import Config
@@ -33,9 +36,10 @@ class NativeBuilder:
         cache_dir: Path,
         settings: BuildSettings | None = None,
         flavour: str = bundle.FLAVOUR,
+        account: Account | None = None,
     ) -> None:
-        self._cache_dir = cache_dir.resolve()
-        self._source = Source(source, self._cache_dir)
+        self._cache_dir, self._account = cache_dir.resolve(), account or Account()
+        self._source = Source(source, self._cache_dir, self._account)
         if not suits_kbuild(self._cache_dir):
             raise InputError(
                 f"Kbuild cannot work in {self._cache_dir}",
@@ -43,8 +47,15 @@ class NativeBuilder:
             )
         self._arch = arch
         self._limits = Limits(settings or BuildSettings())
-        self._kbuild = Kbuild(self._source, arch, self._cache_dir, self._limits)
+        self._kbuild = Kbuild(self._source, arch, self._cache_dir, self._limits, self._account)
         self._flavour = flavour
+
+    @property
+    def source_tree(self) -> Path:
+        return self._source.tree
+
+    def check_can_compile(self) -> None:
+        self._kbuild.check_can_compile()
 
     def toolchain(self) -> Toolchain:
         return Toolchain(
@@ -88,6 +99,8 @@ class NativeBuilder:
         # Debug information doubles a build's time and takes ten times the disk.
         plain = {name: v for name, v in sanitize(config).items() if "_DEBUG_INFO" not in name}
         plain |= {"CONFIG_DEBUG_INFO_NONE": "y", "CONFIG_LOCALVERSION_AUTO": "n"}
+        if "CONFIG_WERROR" in plain:  # another compiler has other warnings
+            plain["CONFIG_WERROR"] = "n"
         text = self._answer(self.resolve(plain), lsmod, localmodconfig)
         return self.resolve(configs.parse(text, "the cut config"))
 
@@ -125,12 +138,15 @@ class NativeBuilder:
     def build(self, config: Config, progress: Progress) -> Path:
         key = self.build_key(config)
         path = self.bundle_path(key)
+        with suppress(FileNotFoundError):  # a cached one need not wait for another's build
+            os.utime(path)
+            return path
         with files.locked(self._cache_dir / "build.lock"):
             if not path.exists():
+                self.check_can_compile()
                 self._forget_old_builds(path.parent)
                 files.require_space(self._cache_dir, BUILD_SPACE_MIB)
                 self._compile(sanitize(config), key, progress)
-            path.touch()
         return path
 
     def _compile(self, config: Config, key: str, progress: Progress) -> None:
@@ -141,6 +157,7 @@ class NativeBuilder:
         resolved = self.resolve(config)
         files.write_text(objects / ".config", configs.render(resolved))
         files.remove_tree(staging)
+        self._account.give(staging)
         common = [f"-j{self._limits.jobs}", f"LOCALVERSION=-{self._flavour}-{key[:12]}"]
         modular = resolved.get("CONFIG_MODULES") == "y"
         self._kbuild.configure(objects, "olddefconfig")

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from autoosd.errors import InputError
 from autoosd.host import files, process
+from autoosd.host.accounts import Account
 
-_HINT = "name a kernel source tree or tarball; Debian's is in the package linux-source"
+_HINT = "name a kernel source tree or tarball; `autoosctl source --fetch` gets the running one's"
 
 # Kbuild will not work out of a tree that has any of these.
 _LEFTOVERS = (".config", "include/config", "arch/*/include/generated")
@@ -19,14 +20,9 @@ def suits_kbuild(path: Path) -> bool:
     return bool(re.fullmatch(r"[\w./+@~-]+", str(path)))
 
 
-def distribution_source(release: str) -> Path | None:
-    series = ".".join(release.split(".")[:2])
-    return next(iter(sorted(Path("/usr/src").glob(f"linux-source-{series}*.tar.*"))), None)
-
-
 class Source:
-    def __init__(self, origin: Path, cache_dir: Path) -> None:
-        self.origin = origin.resolve()
+    def __init__(self, origin: Path, cache_dir: Path, account: Account) -> None:
+        self.origin, self._account = origin.resolve(), account
         self._cache_dir = cache_dir
         if not self.origin.exists():
             raise InputError(f"the kernel source {origin} does not exist", _HINT)
@@ -38,7 +34,12 @@ class Source:
         """The origin itself if Kbuild can use it, and else a clean copy in the cache."""
         origin = self.origin
         used = any(path for pattern in _LEFTOVERS for path in origin.glob(pattern))
-        if origin.is_dir() and suits_kbuild(origin) and not used:
+        if (
+            origin.is_dir()
+            and suits_kbuild(origin)
+            and not used
+            and self._account.can_read(origin / "Makefile")
+        ):
             return origin
         tree, stamp = self._cache_dir / "source", self._cache_dir / "source.stamp"
         with files.locked(self._cache_dir / "source.lock"):
@@ -87,7 +88,9 @@ class Source:
     def _copy_clean(self, tree: Path) -> None:
         bulk = shutil.ignore_patterns(".git", "*.o", "*.ko")
         shutil.copytree(self.origin, tree, symlinks=True, ignore=bulk)
-        process.run(["make", "-C", tree, "mrproper"], env={"PATH": os.defpath}, timeout=3600)
+        self._account.give(tree)
+        clean = self._account.command(["make", "-C", tree, "mrproper"], inside=tree)
+        process.run(clean, env={"PATH": os.defpath}, timeout=3600)
         for folder in tree.glob(_LEFTOVERS[-1]):  # mrproper cleans only its own architecture
             files.remove_tree(folder)
 

@@ -25,7 +25,7 @@ from autoosd.cli.machine import own_folder, settings_for_user
 from autoosd.cli.output import Reply, table
 from autoosd.errors import AutoosdError, InputError, one_line
 from autoosd.host import cmdline, files, kernel, runtime
-from autoosd.host.arch import arch_named, this_arch
+from autoosd.host.arch import Arch, arch_named, this_arch
 from autoosd.kconfig import config as configs
 from autoosd.kconfig import live
 from autoosd.kconfig import review as reviews
@@ -37,16 +37,20 @@ from autoosd.world import survey
 from autoosd.world.survey import Survey
 
 
-def _builder(arguments: Namespace, settings: Settings, given: Mapping[Path, Config]) -> Builder:
+def arch_of(arguments: Namespace, given: Mapping[Path, Config]) -> Arch:
     arch = arch_named(arguments.arch) if arguments.arch else None
     for path, config in given.items():
         own = configs.arch_of(config)
         if arch and own not in (None, arch):
             raise InputError(f"{path} is not for {arch.triplet}", "check --arch and the files")
         arch = arch or own
+    return arch or this_arch()
+
+
+def _builder(arguments: Namespace, settings: Settings, given: Mapping[Path, Config]) -> Builder:
     # A cache holds one source, and the daemon may be building from another.
     cache_dir = settings.build.cache_dir / "propose"
-    return NativeBuilder(arguments.source, arch or this_arch(), cache_dir)
+    return NativeBuilder(arguments.source, arch_of(arguments, given), cache_dir)
 
 
 def review(arguments: Namespace) -> Reply:
@@ -150,7 +154,9 @@ def serve(arguments: Namespace) -> None:
     if not (source := arguments.source or build.source):
         raise InputError("the builder has no kernel source", "give --source, or set build.source")
     token = files.read_secret(arguments.token_file, wire.CREDENTIAL, wire.TOKEN_VARIABLE)
-    builder = NativeBuilder(source, this_arch(), arguments.cache_dir or build.cache_dir, build)
+    arch = arch_of(arguments, {})
+    builder = NativeBuilder(source, arch, arguments.cache_dir or build.cache_dir, build)
+    builder.check_can_compile()
     tls = _tls(arguments)
     try:
         server = BuildServer((address[1], int(address[2])), builder, token or "", tls)

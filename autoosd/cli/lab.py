@@ -6,6 +6,7 @@ import sys
 import time
 from argparse import Namespace
 from collections import Counter
+from pathlib import Path
 
 from autoosd.cli.output import Reply, table
 from autoosd.errors import one_line
@@ -29,11 +30,20 @@ def _say(line: str) -> None:
     print(f"{time.strftime('%T')}  {one_line(line)}", file=sys.stderr, flush=True)
 
 
+def _board(arguments: Namespace) -> tuple[Lab, str]:
+    arch = arguments.arch or "x86_64"
+    own_kernel = arch != "x86_64" or getattr(arguments, "vendor_config", None)
+    return Lab(arguments.dir, arch=arch), arguments.board or ("lean" if own_kernel else "debian")
+
+
 def run(arguments: Namespace) -> Reply:
     _end_in_order()
     given = vars(arguments)
     choices = {name: given[name] for name in Plan().dump() if given.get(name) is not None}
-    result = Lab(arguments.dir).run(choices, arguments.fresh, sys.stderr)
+    for name in choices.keys() & {"package", "vendor_config"}:
+        choices[name] = str(Path(choices[name]).resolve())
+    lab, choices["board"] = _board(arguments)
+    result = lab.run(choices, arguments.fresh, sys.stderr)
     data = {
         **result.status,
         "trials": result.trials,
@@ -76,7 +86,8 @@ def power_cuts(arguments: Namespace) -> Reply:
 
 
 def shell(arguments: Namespace) -> Reply:
-    Lab(arguments.dir).shell(arguments.board)
+    lab, board = _board(arguments)
+    lab.shell(board)
     return Reply({}, "The copy is discarded.")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autoosd.bench import metrics, results, suites, verdict
 from autoosd.cli.output import Reply, table
-from autoosd.cli.promoting import withdraw
+from autoosd.cli.promoting import settings_or_defaults, withdraw
 from autoosd.doctor import Doctor, tunable_kinds
 from autoosd.host.files import nearest_existing
 from autoosd.install import install_units, remove_units
@@ -33,13 +33,17 @@ def own_folder(wanted: Path) -> Path:
 
 def doctor(arguments: Namespace) -> Reply:
     with closing(Store(arguments.state_dir)) as store:
-        checks = Doctor(settings_for_user(arguments), store.drill.load()).examine()
+        checks = Doctor(
+            settings_for_user(arguments), store.drill.load(), arguments.state_dir
+        ).examine()
     kinds = tunable_kinds(checks)
     rows = []
     for check in checks:
         rows.append(["ok" if check.ok else "NO", check.name, check.detail])
         if not check.ok:
             rows.append(["", "", f"remedy: {check.remedy}"])
+            if left := [KIND_NAMES[kind] for kind in tunable_kinds([check])]:
+                rows.append(["", "", f"this does not stop the tuning of {' or '.join(left)}"])
     tunable = ", ".join(KIND_NAMES[kind] for kind in kinds) or "nothing"
     return Reply(
         {"ready": bool(kinds), "kinds": kinds, "checks": [check.dump() for check in checks]},
@@ -58,13 +62,13 @@ def uninstall(arguments: Namespace) -> Reply:
     running = board.running()
     with closing(Store(arguments.state_dir)) as store:
         # No unit will be left to do it after the reboot.
-        interrupt.restore(store, board.ThisMachine(load_settings(arguments.settings)))
+        interrupt.restore(store, board.ThisMachine(settings_or_defaults(arguments)))
     units = [str(path) for path in remove_units(Path("/"))]
     lines = [f"Removed {unit}" for unit in units]
     if running.promoted:
         lines.append("The champion runs until the next reboot.")
     elif not running.at_home:
-        lines.append("The machine reboots into the stock kernel in half a minute.")
+        lines.append("The machine is about to reboot into the stock kernel.")
     return Reply({"units": units}, "\n".join(lines))
 
 

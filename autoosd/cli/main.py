@@ -56,11 +56,19 @@ def _add_campaign_commands(group: Any) -> None:
     _command(group, "status", "reading.status", "show the campaign and its champion")
     _command(group, "trials", "reading.trials", "list the trials")
     show = _command(group, "show", "reading.show", "show one trial in full")
-    show.add_argument("trial", type=_positive, metavar="N")
+    show.add_argument("trial", type=_positive, metavar="N", help="the trial's number")
     report = _command(group, "report", "reporting.report", "write the findings as one HTML file")
-    report.add_argument("--out", type=Path, default="autoosd-report.html", metavar="FILE")
+    report.add_argument(
+        "--out",
+        type=Path,
+        default="autoosd-report.html",
+        metavar="FILE",
+        help="default: autoosd-report.html",
+    )
     export = _command(group, "export", "reporting.export", "write the champion and the results")
-    export.add_argument("--out", type=Path, default="autoosd-export", metavar="DIR")
+    export.add_argument(
+        "--out", type=Path, default="autoosd-export", metavar="DIR", help="default: autoosd-export"
+    )
     export.add_argument("--format", choices=_EXPORT_FORMATS, help="print only this one")
     for parser in (report, export):
         parser.add_argument("--campaign", type=_positive, metavar="N", help="default: the latest")
@@ -88,10 +96,10 @@ def _add_agent_commands(group: Any) -> None:
     export = _command(verbs, "export", "lessons.export", "write them for another machine")
     export.add_argument("file", type=Path, nargs="?", metavar="FILE", help="default: print them")
     adopt = _command(verbs, "import", "lessons.adopt", "add those of another machine")
-    adopt.add_argument("file", type=Path, metavar="FILE")
+    adopt.add_argument("file", type=Path, metavar="FILE", help="an export")
     forget = _command(verbs, "forget", "lessons.forget", "delete some, or all")
-    forget.add_argument("numbers", type=_positive, nargs="*", metavar="N")
-    forget.add_argument("--all", action="store_true")
+    forget.add_argument("numbers", type=_positive, nargs="*", metavar="N", help="their numbers")
+    forget.add_argument("--all", action="store_true", help="delete every one")
     exchanges = _command(group, "exchanges", "exchanges.read", "what was sent to the model")
     exchanges.add_argument("number", type=_positive, nargs="?", metavar="N", help="show this one")
     preview = _command(group, "preview", "exchanges.preview", "what would be sent; sends nothing")
@@ -102,19 +110,23 @@ def _add_standalone_commands(group: Any) -> None:
     bench = _command(group, "bench", "machine.bench", "measure the running kernel")
     bench.add_argument("suite", nargs="?", choices=get_args(SuiteName), help="default: bench.suite")
     compare = _command(group, "compare", "machine.compare", "judge results B against results A")
-    compare.add_argument("a", type=Path, metavar="A")
-    compare.add_argument("b", type=Path, metavar="B")
+    compare.add_argument("a", type=Path, metavar="A", help="the old kernel's results")
+    compare.add_argument("b", type=Path, metavar="B", help="the new kernel's results")
 
     propose = _command(group, "propose", "kernels.propose", "run one search; boots nothing")
     review = _command(group, "review", "kernels.review", "say what a config changes and risks")
     for parser in (propose, review):
         parser.add_argument("--source", type=Path, required=True, help="a kernel tree or tarball")
-        parser.add_argument("--config", type=Path, required=True, metavar="FILE")
+        parser.add_argument(
+            "--config", type=Path, required=True, metavar="FILE", help="a kernel config"
+        )
         parser.add_argument("--arch", metavar="A", help="default: the config's, else this one")
         parser.add_argument(
             "--this-machine", action="store_true", help="keep what this machine is using"
         )
-    review.add_argument("--base", type=Path, required=True, metavar="FILE")
+    review.add_argument(
+        "--base", type=Path, required=True, metavar="FILE", help="the config to compare with"
+    )
     propose.add_argument("--objective", metavar="TEXT", help="default: campaign.objective")
     propose.add_argument("--seed", type=int, metavar="N", help="default: campaign.seed")
     propose.add_argument("--out", type=Path, metavar="FILE", help="write the resolved config")
@@ -122,11 +134,44 @@ def _add_standalone_commands(group: Any) -> None:
 
     builder = _family(group, "builder", "build kernels for other machines")
     serve = _command(builder, "serve", "kernels.serve", "serve builds over HTTP")
-    serve.add_argument("--listen", default="127.0.0.1:8610", metavar="HOST:PORT")
+    serve.add_argument(
+        "--listen", default="127.0.0.1:8610", metavar="HOST:PORT", help="default: 127.0.0.1:8610"
+    )
     serve.add_argument("--source", type=Path, help="default: build.source")
+    serve.add_argument("--arch", metavar="A", help="the boards'; default: this machine's")
     serve.add_argument("--cache-dir", type=Path, metavar="DIR", help="default: build.cache_dir")
-    for name in ("--token-file", "--tls-cert", "--tls-key"):
-        serve.add_argument(name, type=Path, metavar="FILE")
+    serve.add_argument("--token-file", type=Path, metavar="FILE", help="what boards must present")
+    serve.add_argument("--tls-cert", type=Path, metavar="FILE", help="needed off loopback")
+    serve.add_argument("--tls-key", type=Path, metavar="FILE", help="the certificate's key")
+
+
+def _add_machine_commands(group: Any) -> None:
+    source = _command(group, "source", "sources.source", "find the running kernel's source")
+    source.add_argument("--fetch", action="store_true", help="download it from the distribution")
+    first = _command(
+        group, "bootstrap", "sources.bootstrap", "build a vendor's kernel with kexec and a watchdog"
+    )
+    first.add_argument("--source", type=Path, help="a tree or tarball; default: build.source")
+    first.add_argument("--config", type=Path, metavar="FILE", help="default: the running kernel's")
+    first.add_argument("--arch", metavar="A", help="default: the config's, else this one")
+    first.add_argument(
+        "--watchdog", action="append", metavar="SYMBOL", help="default: by the device tree"
+    )
+    first.add_argument("--fragment", type=Path, metavar="FILE", help="more Kconfig lines")
+    first.add_argument("--modules", type=Path, metavar="FILE", help="only those in lsmod's output")
+    first.add_argument(
+        "--out", type=Path, default="autoosd-kernel", metavar="DIR", help="default: autoosd-kernel"
+    )
+    first.add_argument("--dry-run", action="store_true", help="show the changes; build nothing")
+    _command(group, "metrics", "monitoring.metrics", "print the state for Prometheus")
+    support = _command(group, "support", "monitoring.support", "write a bundle for a bug report")
+    support.add_argument(
+        "--out",
+        type=Path,
+        default="autoosd-support.tar.gz",
+        metavar="FILE",
+        help="default: autoosd-support.tar.gz",
+    )
 
 
 def _add_lab_commands(group: Any) -> None:
@@ -142,20 +187,23 @@ def _add_lab_commands(group: Any) -> None:
     faults.add_argument("--watchdog", choices=["i6300esb", "tco"], help="default: both")
     faults.add_argument("--jobs", type=_positive, metavar="N", help="guests at once")
     cuts.add_argument("--cuts", type=_positive, default=50, metavar="N", help="default: 50")
-    cuts.add_argument("--seed", type=int, default=0, metavar="N")
+    cuts.add_argument("--seed", type=int, default=0, metavar="N", help="varies the moments")
     for parser in (run, shell, clean, faults, cuts):
         parser.add_argument("--dir", type=Path, default=CACHE_DIR / "lab", help="the lab's files")
     for parser in (run, shell):
-        parser.add_argument("--board", choices=["debian", "lean"], default="debian")
+        parser.add_argument("--board", choices=["debian", "lean"], help="default: by --arch")
+        parser.add_argument("--arch", choices=["x86_64", "arm64", "riscv64"], help="the guest's")
+    run.add_argument("--package", metavar="FILE", help="install this .deb, and not a copy")
+    run.add_argument("--vendor-config", metavar="FILE", help="bootstrap a lean board from it")
     run.add_argument("--fresh", action="store_true", help="discard an unfinished run")
     run.add_argument("--trials", type=_positive, metavar="N", help="default: 3")
     run.add_argument("--boots", type=_positive, metavar="N", help="of each kernel; default: 3")
-    run.add_argument("--seed", type=int, metavar="N")
+    run.add_argument("--seed", type=int, metavar="N", help="varies the search")
     run.add_argument("--watchdog", choices=["i6300esb", "tco"], help="default: i6300esb")
     run.add_argument("--hang", type=_positive, metavar="N", help="make trial N's candidate hang")
     run.add_argument("--set", action="append", metavar="NAME=VALUE", help="a setting, in TOML")
     run.add_argument("--llm-url", metavar="URL", help="an OpenAI-style server on loopback")
-    run.add_argument("--llm-model", metavar="NAME")
+    run.add_argument("--llm-model", metavar="NAME", help="the model's name there")
     clean.add_argument("--all", action="store_true", help="the Debian root and the builds as well")
 
 
@@ -167,6 +215,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_campaign_commands(group)
     _add_agent_commands(group)
     _add_standalone_commands(group)
+    _add_machine_commands(group)
     _add_lab_commands(group)
     return parser
 

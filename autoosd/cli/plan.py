@@ -69,7 +69,7 @@ def plan(arguments: Namespace) -> Reply:
         drill = store.drill.load()
         alike = [c for c in store.campaigns() if c.yardstick == settings.yardstick][:3]
         earlier = [trial for campaign in alike for trial in store.trials(campaign)]
-    checks = Doctor(settings, drill).examine()
+    checks = Doctor(settings, drill, arguments.state_dir).examine()
     kinds = [kind for kind in tunable_kinds(checks) if kind in settings.campaign.kinds]
     if not kinds:
         failed = next(check for check in checks if not check.ok)

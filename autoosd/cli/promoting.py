@@ -1,18 +1,20 @@
 """Commands about the champion: promote, rollback and reprove."""
 
+import sys
 from argparse import Namespace
 from contextlib import closing
 
 from autoosd.build.kernels import Kernels
 from autoosd.cli import steering
 from autoosd.cli.output import Reply
-from autoosd.errors import AutoosdError
+from autoosd.errors import AutoosdError, InputError
 from autoosd.host import runtime
 from autoosd.kexec import home, image
+from autoosd.monitor import metrics
 from autoosd.planning.planner import Planner
 from autoosd.promotion import record
 from autoosd.search.champion import champion
-from autoosd.settings import load_settings
+from autoosd.settings import Settings, load_settings
 from autoosd.trial import board, examine
 from autoosd.trial.records import Request
 from autoosd.trial.store import Store, writer_lock
@@ -37,8 +39,18 @@ def promote(arguments: Namespace) -> Reply:
     with writer_lock(arguments.state_dir), record.lock(arguments.state_dir):
         promotion = record.of_trial(campaign, best, examine.settled_snapshot(settings.health))
         record.stored(arguments.state_dir).save(promotion)
+    metrics.publish(arguments.state_dir, settings.monitor)
     text = f"From the next boot on, the machine enters trial {best.id}: {best.against_stock}."
     return Reply({"trial": best.id}, text)
+
+
+def settings_or_defaults(arguments: Namespace) -> Settings:
+    """A mistyped setting must not stand in the way back to stock."""
+    try:
+        return load_settings(arguments.settings)
+    except InputError as error:
+        print(f"autoosctl: going by the defaults, since {error.cause}", file=sys.stderr)
+        return Settings()
 
 
 def withdraw(arguments: Namespace) -> None:
@@ -51,7 +63,9 @@ def withdraw(arguments: Namespace) -> None:
         record.stored(arguments.state_dir).delete()
     if steering.is_served(arguments.state_dir):
         runtime.undo()
-    Kernels(load_settings(arguments.settings).build.cache_dir).remove_all()
+    settings = settings_or_defaults(arguments)
+    Kernels(settings.build.cache_dir).remove_all()
+    metrics.publish(arguments.state_dir, settings.monitor)
 
 
 def rollback(arguments: Namespace) -> Reply:

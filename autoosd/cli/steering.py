@@ -1,12 +1,13 @@
 """Commands that steer a campaign: pause, resume, stop and drill."""
 
 from argparse import Namespace
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from autoosd.cli.output import Reply
-from autoosd.errors import AutoosdError
+from autoosd.errors import AutoosdError, InputError
 from autoosd.host import runtime, systemd
+from autoosd.monitor import metrics
 from autoosd.settings import STATE_DIR, load_settings
 from autoosd.trial import board
 from autoosd.trial.interrupt import leave, release_machine, return_to_service
@@ -32,7 +33,8 @@ def is_served(state_dir: Path) -> bool:
     return state_dir.resolve() == STATE_DIR.resolve() and systemd.is_init()
 
 
-def _halt(state_dir: Path, status: Status) -> Reply:
+def _halt(arguments: Namespace, status: Status) -> Reply:
+    state_dir = arguments.state_dir
     campaign = _peek(state_dir)
     served = is_served(state_dir)
     if served:
@@ -43,20 +45,22 @@ def _halt(state_dir: Path, status: Status) -> Reply:
         if served:
             runtime.undo()  # a daemon that was killed has left that to its timer
             return_to_service(store)
+    with suppress(InputError):
+        metrics.publish(state_dir, load_settings(arguments.settings).monitor)
     text = f"Campaign {campaign.id} is {status}."
     reboots = board.running().temporary
     if reboots:
         release_machine()
-        text += " The machine reboots into the stock kernel in half a minute."
+        text += " The machine is about to reboot into the stock kernel."
     return Reply({"campaign": campaign.id, "status": status, "reboots": reboots}, text)
 
 
 def pause(arguments: Namespace) -> Reply:
-    return _halt(arguments.state_dir, "paused")
+    return _halt(arguments, "paused")
 
 
 def stop(arguments: Namespace) -> Reply:
-    return _halt(arguments.state_dir, "stopped")
+    return _halt(arguments, "stopped")
 
 
 def resume(arguments: Namespace) -> Reply:

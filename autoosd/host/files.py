@@ -13,6 +13,8 @@ from pathlib import Path
 
 from autoosd.errors import AutoosdError, DiskFull, InputError
 
+CREDENTIAL_STORE = "/etc/credstore"
+
 
 def read_user_text(path: Path, limit: int) -> str:
     """Read text as people save it: gzipped or not, with any line ending or byte order mark."""
@@ -43,8 +45,9 @@ def read_attribute(path: Path) -> str | None:
 
 def read_secret(file: Path | None, credential: str, variable: str) -> str | None:
     """A secret from the named file, else a systemd credential, else the environment."""
-    directory = os.environ.get("CREDENTIALS_DIRECTORY")
-    if not file and directory and Path(directory, credential).exists():
+    # A command outside the service looks where systemd would.
+    directory = os.environ.get("CREDENTIALS_DIRECTORY") or CREDENTIAL_STORE
+    if not file and os.access(Path(directory, credential), os.R_OK):
         file = Path(directory, credential)
     secret = (read_user_text(file, 8192) if file else os.environ.get(variable, "")).strip()
     if not re.fullmatch(r"[!-~]*", secret):

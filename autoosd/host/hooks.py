@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from autoosd.host import process
@@ -14,11 +15,11 @@ def scripts(directory: Path) -> list[Path]:
     return [path for path in names if path.is_file()]
 
 
-def failure(script: Path, timeout: float) -> str | None:
+def failure(script: Path, timeout: float, variables: Mapping[str, str] | None = None) -> str | None:
     """How the script failed, if it did. Its output goes to the journal, which not all can read."""
     if not os.access(script, os.X_OK):
         return f"{script} is not executable"  # skipping it would pass a check that never ran
-    status = process.exit_status([script], timeout)
+    status = process.exit_status([script], timeout, variables)
     if status is None:
         return f"{script} did not finish in {timeout:.0f} s"
     return f"{script} ended with status {status}" if status else None

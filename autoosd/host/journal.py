@@ -28,6 +28,7 @@ class Event(enum.Enum):
     DRILL = "6c3a91e7f5d2480b9e47a0c8d21b5f36"
     WAITING = "f29b7d04c6e1453a8b5d93e0a7c4f182"
     CHAMPION = "84d0e6b3a92f4c71b8e5f1a6c03d7e49"
+    CHAMPION_DROPPED = "5e3c8b1a74f9402d96b7a0d4e2c61f83"
     NOTICE = "0b96d4f7e2a84c31957ec1a8f3d6b240"
     ERROR = "a71e5c3d840b49f6b9d2e4c7f1a8035e"
 
@@ -36,6 +37,7 @@ _PRIORITY = {
     Event.ERROR: syslog.LOG_ERR,
     Event.NOTICE: syslog.LOG_WARNING,
     Event.BOOT_LOST: syslog.LOG_WARNING,
+    Event.CHAMPION_DROPPED: syslog.LOG_WARNING,
 }
 
 

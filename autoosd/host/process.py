@@ -107,9 +107,12 @@ def run(
     return output.decode(errors="replace")
 
 
-def exit_status(argv: Argv, timeout: float) -> int | None:
+def exit_status(
+    argv: Argv, timeout: float, variables: Mapping[str, str] | None = None
+) -> int | None:
     """Run a program with this process's own output and without its secrets. None if too slow."""
-    with started(argv, output=None, errors=None, env={"PATH": SYSTEM_PATH}) as child:
+    environment = {"PATH": SYSTEM_PATH, **(variables or {})}
+    with started(argv, output=None, errors=None, env=environment) as child:
         try:
             return child.wait(timeout)
         except subprocess.TimeoutExpired:

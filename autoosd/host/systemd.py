@@ -9,11 +9,13 @@ DAEMON_UNIT = "autoosd.service"
 GUARD_UNIT = "autoosd-guard.service"
 RESUME_UNIT = "autoosd-resume.service"
 RESTORE_UNIT = "autoosd-restore.service"
+NOTIFY_UNIT = "autoosd-notify.service"
 # Each waits, at every boot, for a condition that only a campaign or a promotion makes true.
 ENABLED_UNITS = (
     GUARD_UNIT,
     RESUME_UNIT,
     RESTORE_UNIT,
+    NOTIFY_UNIT,
     "autoosd-enter.service",
     "autoosd-champion.service",
 )

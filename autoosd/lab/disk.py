@@ -7,17 +7,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from autoosd.build import bundle
-from autoosd.build.native import NativeBuilder
+from autoosd.bench import quick
 from autoosd.host import files, process, systemd
-from autoosd.host.arch import arch_named
 from autoosd.host.data import PACKAGE_DIR
 from autoosd.install import PACKAGED_PYTHON, install_units
-from autoosd.kconfig import config as configs
-from autoosd.kconfig.config import Config
 from autoosd.lab.plan import BOARDS, SCREEN_BOOTS, Plan
 from autoosd.lab.root import DebianRoot
 from autoosd.llm.client import KEY_VARIABLE
+from autoosd.settings import CACHE_DIR
 
 BUILDER_ADDRESS = "10.0.2.100:80"
 LLM_ADDRESS = "10.0.2.101:80"
@@ -34,7 +31,10 @@ def assemble(tree: Path, root: DebianRoot, plan: Plan, token: str) -> None:
     process.run(["cp", "-a", "--reflink=auto", root.tree, tree], timeout=3600)
     shutil.copytree(PACKAGE_DIR / "lab/guest", tree, dirs_exist_ok=True, copy_function=_copy)
     files.write_text(tree / "etc/resolv.conf", "")
-    _install_autoosd(tree)
+    if plan.package:
+        _install_package(tree, Path(plan.package))
+    else:
+        _install_copy(tree, root)
     _write_settings(tree / "etc/autoosd", plan, token)
     hang = [f"lab-hang@{plan.hang}.service"] if plan.hang else []
     systemd.systemctl(f"--root={tree}", "enable", "systemd-networkd", "lab-journal", *hang)
@@ -46,10 +46,20 @@ def _copy(source: str, target: str) -> None:
     Path(target).chmod(0o644)
 
 
-def _install_autoosd(tree: Path) -> None:
-    """As a distribution's package would be: on Debian's own Python and libraries."""
+def _install_package(tree: Path, package: Path) -> None:
+    shutil.copyfile(package, tree / "root/autoosd.deb")
+    apt = ["apt-get", "-qy", "install", "--no-install-recommends", "/root/autoosd.deb"]
+    process.run(["chroot", tree, *apt], timeout=3600, hint="is that autoosd's package?")
+
+
+def _install_copy(tree: Path, root: DebianRoot) -> None:
+    """As a wheel would be, where there is no package manager: on the system's own libraries."""
     shutil.copytree(PACKAGE_DIR, tree / _SITE, ignore=shutil.ignore_patterns("__pycache__"))
-    process.run(["chroot", tree, PACKAGED_PYTHON, "-I", "-m", "compileall", "-q", f"/{_SITE}"])
+    if root.is_foreign:  # it has no compiler
+        program = quick.program_path(tree / CACHE_DIR.relative_to("/"))
+        quick.compile_to(program, [f"{root.arch.triplet}-linux-gnu-gcc", "-static"])
+    else:
+        process.run(["chroot", tree, PACKAGED_PYTHON, "-I", "-m", "compileall", "-q", f"/{_SITE}"])
     command = tree / "usr/bin/autoosctl"
     command.write_text(f'#!/bin/sh\nexec {PACKAGED_PYTHON} -I -m autoosd.cli "$@"\n')
     command.chmod(0o755)
@@ -61,42 +71,23 @@ def _write_settings(folder: Path, plan: Plan, token: str) -> None:
         "campaign": {"trials": plan.trials, "seed": plan.seed, "trim_trials": 0},
         "bench": {"boots": plan.boots, "screen_boots": SCREEN_BOOTS},
         "watchdog": {"timeout_seconds": BOARDS[plan.board].watchdog_seconds},
-        "builder": {"url": f"http://{BUILDER_ADDRESS}", "token_file": "/etc/autoosd/builder-token"},
+        "builder": {"url": f"http://{BUILDER_ADDRESS}"},
     }
     if plan.board == "lean":
         # Each would make the catalog's candidate a whole rebuild.
         tables["build"] = {"keep": ["SPARSEMEM_VMEMMAP", "SCHED_MC", "UNWINDER_ORC"]}
-    files.write_secret(folder / "builder-token", token)
+    credentials = folder.with_name("credstore")
+    files.write_secret(credentials / "builder-token", token)
     if plan.llm_url:
         url = f"http://{LLM_ADDRESS}{urlsplit(plan.llm_url).path}"
         tables["llm"] = {"base_url": url, "model": plan.llm_model, "timeout_seconds": 900}
         if key := os.environ.get(KEY_VARIABLE):
-            files.write_secret(folder / "llm-key", key)
-            tables["llm"]["key_file"] = "/etc/autoosd/llm-key"
+            files.write_secret(credentials / "llm-key", key)
     lines = []
     for name, table in tables.items():
         lines += [f"[{name}]", *(f"{k} = {json.dumps(v)}" for k, v in table.items()), ""]
-    files.write_text(folder / "autoosd.toml", "\n".join(lines))
+    files.write_text(folder / "conf.d/board.toml", "\n".join(lines))
     files.write_text(folder / "conf.d/lab.toml", plan.settings)
-
-
-def lean_builder(root: DebianRoot, builder_dir: Path) -> tuple[NativeBuilder, Config]:
-    builder = NativeBuilder(root.source, arch_named("x86"), builder_dir, flavour="lean")
-    return builder, builder.complete(configs.read(PACKAGE_DIR / "lab/lean.fragment"))
-
-
-def install_kernel(tree: Path, builder: NativeBuilder, config: Config) -> None:
-    """Replace the stock kernel, as a board's vendor would."""
-    unpacked = tree / "tmp/kernel"
-    release = bundle.unpack(builder.build(config, lambda objects: None), unpacked)
-    for folder in (tree / "boot", tree / "usr/lib/modules"):
-        files.remove_tree(folder)
-        folder.mkdir()
-    (unpacked / "image").replace(tree / f"boot/vmlinuz-{release}")
-    (unpacked / "config").replace(tree / f"boot/config-{release}")
-    (unpacked / "modules").replace(tree / "usr/lib/modules" / release)
-    files.remove_tree(unpacked)
-    process.run(["depmod", "-b", tree, release])
 
 
 def pack(tree: Path, run_dir: Path) -> None:

@@ -14,27 +14,29 @@ from urllib.parse import urlsplit
 from autoosd.build import kbuild
 from autoosd.errors import AutoosdError, InputError
 from autoosd.host import files, process
-from autoosd.lab import disk, qemu
+from autoosd.host.arch import arch_named
+from autoosd.lab import disk, kernel, qemu
 from autoosd.lab.follow import Follower, Result
 from autoosd.lab.plan import Plan
 from autoosd.lab.progress import Progress
 from autoosd.lab.root import DebianRoot
 from autoosd.schema import SchemaError
 
-_PROGRAMS = ("qemu-system-x86_64", "mmdebstrap", "mkfs.ext4", "socat", "systemctl", "depmod", "lz4")
+_PROGRAMS = ("mmdebstrap", "mkfs.ext4", "socat", "systemctl", "depmod", "lz4")
 _PATIENCE_SECONDS = 1800
 _REPORT = "cat $(autoosctl report --out /run/report.html)"
 
 
 class Lab:
-    def __init__(self, folder: Path, name: str = "") -> None:
-        self._folder, self._name = folder.resolve(), name
-        self.builder_dir = self._folder / "builder"
-        self.root = DebianRoot.under(self._folder)
+    def __init__(self, folder: Path, name: str = "", arch: str = "x86_64") -> None:
+        self._folder, self._arch = folder.resolve(), arch
+        self.root = DebianRoot.under(self._folder, arch_named(arch))
+        self._name = name or (arch if self.root.is_foreign else "")
+        self.builder_dir = self._folder / (f"builder-{arch}" if self.root.is_foreign else "builder")
 
     def variant(self, name: str) -> "Lab":
         """Boards of its own, with the same Debian root and the same builds."""
-        return Lab(self._folder, name)
+        return Lab(self._folder, name, self._arch)
 
     def run_dir(self, board: str) -> Path:
         return self._folder / "runs" / (self._name or board)
@@ -48,9 +50,8 @@ class Lab:
             plan = Plan.load(choices)
         except SchemaError as error:
             raise InputError(f"--{error}", "see `autoosctl lab run --help`") from None
-        plan.llm_address()
-        plan.campaign()
-        check_host()
+        plan.check()
+        check_host(plan.arch)
         run_dir = self.run_dir(plan.board)
         with self.in_use(plan.board):
             unfinished = None if fresh or (run_dir / "done").exists() else _stored_plan(run_dir)
@@ -80,7 +81,7 @@ class Lab:
         # Beside the folder itself, which several labs may share through links.
         with files.locked((self._folder / "roots").resolve().with_suffix(".lock")):
             if not self.root.source.exists():
-                say("making a Debian 12 root")
+                say("making a Debian root")
                 self.root.make()
 
     def prepare(
@@ -101,7 +102,8 @@ class Lab:
         disk.assemble(run_dir / "tree", self.root, plan, token)
         if plan.board == "lean":
             say("building its stock kernel, which takes several minutes the first time")
-            disk.install_kernel(run_dir / "tree", *disk.lean_builder(self.root, self.builder_dir))
+            stock = kernel.stock(self.root, self.builder_dir, plan.vendor_config)
+            kernel.install(run_dir / "tree", *stock)
         customise(run_dir / "tree")
         disk.pack(run_dir / "tree", run_dir)
         files.write_text(run_dir / "plan.json", plan.dump_json())
@@ -130,7 +132,7 @@ class Lab:
             *(sys.executable, "-m", "autoosd.cli", "builder", "serve", "--json"),
             *("--settings", os.devnull, "--listen", "127.0.0.1:0"),
             *("--source", self.root.source, "--cache-dir", self.builder_dir),
-            *("--token-file", run_dir / "token"),
+            *("--token-file", run_dir / "token", "--arch", self._arch),
         ]
         log_path = run_dir / "builder.log"
         with log_path.open("ab") as log, process.started(argv, errors=log.fileno()) as builder:
@@ -150,7 +152,10 @@ class Lab:
         # Only a lab has this lock, and nothing is deleted from a folder that is something else.
         if not (self._folder / "roots.lock").exists():
             return []
-        names = ["runs", *(["roots", "builder"] if everything else [])]
+        names = [
+            "runs",
+            *(["roots", *(p.name for p in self._folder.glob("builder*"))] if everything else []),
+        ]
         with ExitStack() as locks:
             for run_dir in self._folder.glob("runs/*"):
                 locks.enter_context(self.in_use(run_dir.name))
@@ -170,10 +175,14 @@ def _stored_plan(run_dir: Path) -> Plan | None:
         ) from None
 
 
-def check_host() -> None:
+def check_host(arch: str = "x86_64") -> None:
     if platform.machine() != "x86_64":
-        raise AutoosdError("the lab builds for an x86-64 guest", "run it on an x86-64 machine")
+        raise AutoosdError("the lab needs an x86-64 host", "run it on one")
     if os.geteuid():
         raise AutoosdError("making the guest's root needs root", "run this with sudo")
-    if missing := [name for name in (*_PROGRAMS, *kbuild.TOOLS) if not process.which(name)]:
-        raise AutoosdError(f"the lab needs {', '.join(missing)}", "scripts/setup installs them")
+    triplet = arch_named(arch).triplet
+    programs = (*_PROGRAMS, *kbuild.TOOLS, f"qemu-system-{triplet}", f"{triplet}-linux-gnu-gcc")
+    if missing := [name for name in programs if not process.which(name)]:
+        raise AutoosdError(
+            f"the lab needs {', '.join(missing)}", f"`scripts/setup {arch}` installs them"
+        )

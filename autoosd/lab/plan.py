@@ -1,6 +1,7 @@
 """The lab's boards, and what one run on them is to do."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -33,6 +34,10 @@ BOARDS = {
 class Plan(Model):
     version: Literal[1] = 1
     board: Literal["debian", "lean"] = "debian"
+    arch: Literal["x86_64", "arm64", "riscv64"] = "x86_64"
+    package: str | None = None  # a .deb
+    vendor_config: str | None = None
+    cmdline: str = ""  # more of the stock command line
     trials: int = 3
     boots: int = Field(default=3, ge=3, le=100)
     seed: int = 0
@@ -45,6 +50,23 @@ class Plan(Model):
     @property
     def settings(self) -> str:
         return "".join(f"{line}\n" for line in self.set)
+
+    def check(self) -> None:
+        self.llm_address()
+        self.campaign()
+        foreign = self.arch != "x86_64"
+        clashes = {
+            "--board debian": foreign and self.board == "debian",
+            "--watchdog tco": foreign and self.watchdog == "tco",
+            "--package": foreign and self.package,
+        }
+        if option := next((name for name, given in clashes.items() if given), None):
+            raise InputError(f"{option} is only for x86_64", "leave it out")
+        if self.vendor_config and self.board != "lean":
+            raise InputError("--vendor-config takes the lean board's place", "give --board lean")
+        for file in filter(None, (self.package, self.vendor_config)):
+            if not Path(file).is_file():
+                raise InputError(f"{file} does not exist", "check the path")
 
     def campaign(self) -> CampaignSettings:
         """Also checks the other settings, before the guest would."""

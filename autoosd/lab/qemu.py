@@ -13,8 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from autoosd.build.bootstrap import BOOT_PARAMETER
 from autoosd.errors import AutoosdError
 from autoosd.host import files, process
+from autoosd.host.arch import arch_named
 from autoosd.lab.plan import Plan
 
 Forwards = Mapping[str, tuple[str, int]]  # an address in the guest, to one on loopback
@@ -24,6 +26,12 @@ _PSTORE = (
     "memmap=1M$0x40000000 ramoops.mem_address=0x40000000 ramoops.mem_size=0x100000 "
     "ramoops.record_size=0x8000"
 )
+# For each architecture: QEMU's board, and its console.
+_MACHINES = {
+    "x86_64": (["-machine", "q35,sata=off,smbus=off", "-cpu", "qemu64,-svm"], "ttyS0"),
+    "arm64": (["-machine", "virt", "-cpu", "cortex-a57"], "ttyAMA0"),
+    "riscv64": (["-machine", "virt"], "ttyS0"),
+}
 
 
 class GuestLost(AutoosdError):
@@ -44,28 +52,34 @@ def _escaped(path: Path) -> str:
 def command_line(
     run_dir: Path, plan: Plan, forwards: Forwards, counted: bool, login: bool = False
 ) -> list[str]:
-    network = "user,model=virtio-net-pci,restrict=on,ipv6=off"
+    network = "user,id=net,restrict=on,ipv6=off"
     for inside, (host, port) in forwards.items():
         # The `tcp:` form of guestfwd carries only one connection.
         target = f"[{host}]" if ":" in host else host
         network += f",guestfwd=tcp:{inside}-cmd:socat -lf /dev/null - TCP:{target}:{port}"
-    cmdline = "root=/dev/vda rw console=ttyS0 quiet" + " lab.login" * login
-    if plan.board == "lean":
-        cmdline += f" {_PSTORE}"
+    machine, console = _MACHINES[plan.arch]
+    words = [f"root=/dev/vda rw console={console} quiet", plan.cmdline, "lab.login" * login]
+    if plan.board == "lean" and plan.arch == "x86_64":
+        words.append(_PSTORE)
     watchdog = ["-device", "i6300esb"]
     if plan.watchdog == "tco":
         watchdog = ["-global", "ICH9-LPC.noreboot=false"]
         if plan.board == "lean":
-            cmdline += " watchdog.stop_on_reboot=0"  # its core is built in, and cannot be reloaded
+            words.append(BOOT_PARAMETER)  # its core is built in, and cannot be reloaded
+    cmdline = " ".join(filter(None, words))
+    disks = (
+        f"file={_escaped(path)},format=raw,if=virtio" for path in sorted(run_dir.glob("disk*"))
+    )
     # On the wall clock, the host's other work would decide every score.
     clock = ["-icount", "shift=2", "-rtc", "clock=vm"] if counted else []
     initrd = ["-initrd", str(run_dir / "initrd")] if (run_dir / "initrd").exists() else []
     return [
-        *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-m", "2048"),
-        *("-machine", "q35,sata=off,smbus=off", "-cpu", "qemu64,-svm", *clock, *watchdog),
+        f"qemu-system-{arch_named(plan.arch).triplet}",
+        *("-nodefaults", "-display", "none", "-m", "2048", *machine, *clock, *watchdog),
         *("-kernel", str(run_dir / "vmlinuz"), *initrd, "-append", cmdline),
-        *("-drive", f"file={_escaped(run_dir / 'disk')},format=raw,if=virtio", "-nic", network),
-        *("-device", "virtio-serial"),
+        *(word for disk in disks for word in ("-drive", disk)),
+        *("-netdev", network, "-device", "virtio-net-pci,netdev=net"),
+        *("-device", "virtio-serial-pci"),
     ]
 
 

@@ -88,10 +88,12 @@ def _equip(tree: Path) -> None:
         Path(shutil.copy(tool, tree / "usr/local/sbin")).chmod(0o755)
 
 
-def ready_board(lab: Lab, chip: Chip, fresh: bool, say: Say) -> tuple[Lab, Plan]:
+def ready_board(
+    lab: Lab, chip: Chip, fresh: bool, say: Say, package: str | None = None
+) -> tuple[Lab, Plan]:
     """Drilled, and paused just before the first boot of trial 1's candidate."""
     rig = lab.variant(f"rig-{chip}")
-    plan = Plan(board="lean", watchdog=chip, trials=2, set=_SETTINGS)
+    plan = Plan(board="lean", watchdog=chip, trials=2, set=_SETTINGS, package=package)
     run_dir = rig.run_dir(plan.board)
     with rig.in_use(plan.board, wait=True):
         if fresh or not (run_dir / "ready").exists():

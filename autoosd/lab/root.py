@@ -2,34 +2,65 @@
 
 import hashlib
 import shlex
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from autoosd.host import files, process
+from autoosd.host.arch import Arch
 
-_PACKAGES = (
-    *("systemd-sysv", "udev", "dbus", "kmod", "qemu-guest-agent"),
-    *("linux-image-amd64", "linux-source-6.1", "initramfs-tools", "zstd", "kexec-tools"),
-    *("gcc", "libc6-dev", "make", "flex", "bison", "bc", "perl", "ccache", "libelf-dev", "lz4"),
+_LIBRARIES = (
     *(f"python3-{name}" for name in ("httpx", "kconfiglib", "psutil", "pydantic", "pyroute2")),
     *("python3-systemd", "python3-jinja2"),
 )
+_SYSTEM = ("systemd-sysv", "udev", "dbus", "kmod", "qemu-guest-agent")
+_NATIVE = (
+    *_SYSTEM,
+    *("linux-image-amd64", "linux-source-6.1", "initramfs-tools", "zstd", "kexec-tools"),
+    *("gcc", "libc6-dev", "make", "flex", "bison", "bc", "perl", "ccache", "libelf-dev", "lz4"),
+    *_LIBRARIES,
+)
+_FOREIGN = (
+    *("base-files", "base-passwd", "bash", "dash", "coreutils", "findutils", "grep", "sed"),
+    *("libc-bin", "mount", "util-linux", "linux-source-6.12", *_SYSTEM, *_LIBRARIES),
+)
+# Each architecture's name in Debian, the release, and the packages.
+_RECIPES = {
+    "x86": ("amd64", "bookworm", _NATIVE),
+    "arm64": ("arm64", "trixie", (*_FOREIGN, "kexec-tools")),
+    "riscv": ("riscv64", "trixie", _FOREIGN),
+}
 # The default initramfs holds the drivers of every disk, and is slow to make and unpack here.
 _SMALL_INITRAMFS = (
     'cd "$1" && mkdir -p etc/initramfs-tools/conf.d usr/share/initramfs-tools/modules.d'
     " && echo MODULES=list >etc/initramfs-tools/conf.d/lab"
     " && printf '%s\\n' virtio_pci virtio_blk ext4 >usr/share/initramfs-tools/modules.d/lab"
 )
+# No package's script can run on the host. These would have made what systemd needs for a first
+# boot, in which it does the rest.
+_FROM_SCRIPTS = {
+    "etc/passwd": "usr/share/base-passwd/passwd.master",
+    "etc/group": "usr/share/base-passwd/group.master",
+    "etc/nsswitch.conf": "usr/share/libc-bin/nsswitch.conf",
+}
+_SHELL = "[Service]\nExecStart=\nExecStart=-/sbin/agetty -n -l /bin/bash --noclear - linux\n"
 
 
 @dataclass(frozen=True)
 class DebianRoot:
     folder: Path
+    arch: Arch
 
     @classmethod
-    def under(cls, lab_dir: Path) -> "DebianRoot":
-        recipe = hashlib.sha256(repr((_PACKAGES, _SMALL_INITRAMFS)).encode()).hexdigest()[:8]
-        return cls(lab_dir / "roots" / f"debian-12-{recipe}")
+    def under(cls, lab_dir: Path, arch: Arch) -> "DebianRoot":
+        name, _, packages = _RECIPES[arch.kbuild]
+        recipe = hashlib.sha256(repr((packages, _SMALL_INITRAMFS)).encode()).hexdigest()[:8]
+        series = "12" if arch.kbuild == "x86" else f"13-{name}"
+        return cls(lab_dir / "roots" / f"debian-{series}-{recipe}", arch)
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.arch.kbuild != "x86"
 
     @property
     def tree(self) -> Path:
@@ -44,15 +75,16 @@ class DebianRoot:
         files.require_space(self.folder, 8192)
         files.remove_tree(self.folder)
         self.folder.mkdir(parents=True)
+        name, release, packages = _RECIPES[self.arch.kbuild]
+        hook = f'--essential-hook=sh -c {shlex.quote(_SMALL_INITRAMFS)} sh "$1"'
         mmdebstrap: process.Argv = [
             "mmdebstrap",
             "--mode=root",
-            "--variant=apt",
-            "--architectures=amd64",
-            f"--include={','.join(_PACKAGES)}",
+            *(["--variant=extract"] if self.is_foreign else ["--variant=apt", hook]),
+            f"--architectures={name}",
+            f"--include={','.join(packages)}",
             "--dpkgopt=path-exclude=/usr/share/doc/*",
-            f'--essential-hook=sh -c {shlex.quote(_SMALL_INITRAMFS)} sh "$1"',
-            "bookworm",
+            release,
             self.tree,
         ]
         # In a namespace of its own, so that an interruption leaves no mount behind.
@@ -61,4 +93,16 @@ class DebianRoot:
             timeout=7200,
             hint="check that Debian's mirror can be reached, and debian-archive-keyring is there",
         )
-        (self.tree / "usr/src/linux-source-6.1.tar.xz").replace(self.source)
+        if self.is_foreign:
+            self._configure()
+        next(self.tree.glob("usr/src/linux-source-*.tar.xz")).replace(self.source)
+
+    def _configure(self) -> None:
+        for name, master in _FROM_SCRIPTS.items():
+            shutil.copyfile(self.tree / master, self.tree / name)
+        (self.tree / "etc/machine-id").touch()
+        (self.tree / "var/log/journal").mkdir(parents=True, exist_ok=True)
+        # `login` would need PAM to be set up.
+        files.write_text(
+            self.tree / "etc/systemd/system/serial-getty@.service.d/shell.conf", _SHELL
+        )

@@ -1,7 +1,10 @@
 """A new campaign: what this machine can tune, and all that is fixed at the start."""
 
 import time
+from pathlib import Path
 
+from autoosd.build import traps
+from autoosd.build.sanitize import sanitize
 from autoosd.doctor import Doctor, choose_builder, tunable_kinds
 from autoosd.errors import AutoosdError, InputError
 from autoosd.host import journal, kernel
@@ -19,7 +22,7 @@ from autoosd.trial.store import Store
 _ADVISORS = {"try": "user", "reprove": "last champion"}
 
 
-def _kinds(settings: Settings, request: Request) -> list[Kind]:
+def _kinds(settings: Settings, request: Request, state_dir: Path) -> list[Kind]:
     wanted = required = {change.kind for change in request.given}
     if request.purpose == "drill":
         wanted = required = {"cmdline"}
@@ -29,7 +32,7 @@ def _kinds(settings: Settings, request: Request) -> list[Kind]:
             raise InputError("no runtime value can shorten a boot", "set campaign.cmdline = true")
         # A source or builder that was asked for by name is not silently done without.
         required = wanted & {"kconfig"} if settings.builder or settings.build.source else set()
-    checks = Doctor(settings).examine(max(wanted, key=KINDS.index))
+    checks = Doctor(settings, state_dir=state_dir).examine(max(wanted, key=KINDS.index))
     kinds = [kind for kind in tunable_kinds(checks) if kind in wanted]
     for check in (check for check in checks if not check.ok):
         if not kinds or not required <= set(kinds):
@@ -45,7 +48,7 @@ def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign
             "the machine is on its way back to stock", "start again after the reboot"
         )
     journal.show_status("examining the machine")
-    kinds = _kinds(settings, request)
+    kinds = _kinds(settings, request, store.directory)
     named = {name.replace("-", "_") for name in settings.build.modules}
     advisor = _ADVISORS.get(request.purpose) or choose_advisor(settings.llm, store.directory).name
     campaign = Campaign(
@@ -66,7 +69,11 @@ def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign
     if "kconfig" in kinds:
         journal.show_status("cutting the stock config to the modules in use")
         builder = choose_builder(settings)
-        baseline = builder.cut(configs.read(image.stock_config(settings.stock)), seen | named)
+        stock = configs.read(image.stock_config(settings.stock))
+        baseline = builder.cut(stock, seen | named)
+        if settings.build.btf:
+            baseline = traps.with_btf(stock, baseline, builder)
+        campaign.lost_defences = traps.lost_defences(stock, builder.resolve(sanitize(stock)))
         campaign.baseline = store.save_config(baseline)
         campaign.keep = live.needed_symbols(live.drivers_in_use(), builder, baseline)
     return campaign

@@ -170,6 +170,7 @@ class Planner:
         )
         if of_kind(candidate.changes, "kconfig"):
             trial.config = self.store.save_config(candidate.config)
+            trial.defences = sorted({*trial.defences, *campaign.lost_defences})
             if best:  # the config has its changes, whoever is champion when the trial starts
                 trial.answer_for(best)
         return trial

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from autoosd import notices
 from autoosd.errors import KernelError
 from autoosd.host.journal import Event, report
 from autoosd.kexec.home import CHAMPION_PARAMETER, NONCE_PARAMETER
@@ -64,10 +65,11 @@ class Keeper:
                 if promotion:
                     self._drop(promotion, f"it does not load: {error.cause}; {record.PROVE_AGAIN}")
 
-    @staticmethod
-    def _drop(promotion: Promotion, why: str) -> None:
+    def _drop(self, promotion: Promotion, why: str) -> None:
         promotion.dropped = why
-        report(Event.NOTICE, f"the champion of trial {promotion.trial} is dropped: {why}")
+        message = f"the champion of trial {promotion.trial} is dropped: {why}"
+        notices.post(self.store.directory, "attention", message)
+        report(Event.CHAMPION_DROPPED, message)
 
     def confirm(self) -> bool:
         """In the champion. Returns whether it may stay; if not, the machine returns to stock."""
@@ -100,9 +102,10 @@ class Keeper:
 
     def step_down(self) -> None:
         """A campaign measures against stock's own values."""
-        self.forgive(this_boot_too=True)
         with self._changing() as promotion:
             if promotion:
+                if promotion.healthy_boot == self.board.running().boot_id:
+                    promotion.failures = 0
                 promotion.healthy_boot = None
         self.board.restore_values()
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from autoosd.bench import costs, quick, suites
+from autoosd.bench import costs, suites
 from autoosd.bench.sample import Sample
 from autoosd.build.kernels import Kernels
 from autoosd.errors import AutoosdError
@@ -192,8 +192,8 @@ class ThisMachine:
         manners.run_hooks("restore", self._settings.manners)
 
     def prepare(self) -> Snapshot:
-        if "quick" in (self._settings.suite, self._settings.screen_suite):
-            quick.compile_once(self._settings.build.cache_dir)
+        for name in {self._settings.suite, self._settings.screen_suite}:
+            suites.choose_suite(self._settings, name).prepare()
         before = examine.settled_snapshot(self._settings.health)
         if failure := next(health.failed_probes(self._settings.health), None):
             raise AutoosdError(f"on the stock kernel, {failure}", "mend that check, or remove it")

@@ -2,19 +2,24 @@
 
 from autoosd.host import systemd
 from autoosd.kexec import home
-from autoosd.trial import machine
+from autoosd.trial import machine, manners
 from autoosd.trial.board import Board
 from autoosd.trial.records import Campaign, Status
 from autoosd.trial.store import Store
 from autoosd.watchdog import arming
 
 _RESTART_GRACE_SECONDS = 30
+_PACKAGES_GRACE_SECONDS = 1800
 
 
 def release_machine() -> None:
     """Have the guard, if there is one, reboot into stock unless the daemon comes back first."""
     home.unload()
-    arming.set_deadline(_RESTART_GRACE_SECONDS)
+    if holder := arming.current_lease() and manners.package_manager():
+        arming.set_deadline(_PACKAGES_GRACE_SECONDS)  # it may be removing autoosd
+        arming.end_lease_after(holder)
+    else:
+        arming.set_deadline(_RESTART_GRACE_SECONDS)
 
 
 def restore(store: Store, board: Board) -> None:

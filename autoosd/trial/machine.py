@@ -141,7 +141,11 @@ def _was_measured(trials: Sequence[Trial], running: Running) -> bool:
 def is_trusted(trials: Sequence[Trial], running: Running, drill: Drill | None) -> bool:
     """Whether this boot is fit to stay in for a while."""
     drilled = drill is not None and drill.healthy_boot == running.boot_id
-    return not running.temporary or drilled or _was_measured(trials, running)
+    # Such as a boot that an upgrade kept busy, and which must not end in the middle of that.
+    blameless = any(
+        b.phase == "void" and b.boot_id == running.boot_id for t in trials for b in t.boots
+    )
+    return not running.temporary or drilled or blameless or _was_measured(trials, running)
 
 
 def yield_to(obstacle: Obstacle, running: Running, linger_seconds: float) -> Step:

@@ -1,7 +1,9 @@
 """Reasons not to reboot just now, and taking the node out of service."""
 
+import fcntl
 import json
 import os
+import struct
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
@@ -23,6 +25,7 @@ _PACKAGE_LOCKS = (
     "/usr/lib/sysimage/rpm/.rpm.lock",
 )
 _LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
+_FLOCK = struct.Struct("hhqqi4x")
 _SESSIONS = Path("/run/systemd/sessions")
 
 
@@ -38,14 +41,19 @@ def users(sessions: Path = _SESSIONS) -> str | None:
     return f"users are logged in ({', '.join(sorted(names))})" if names else None
 
 
-def packages(locks: Iterable[str] = _PACKAGE_LOCKS) -> str | None:
+def package_manager(locks: Iterable[str] = _PACKAGE_LOCKS) -> int | None:
+    """The ID of the process that holds a lock, or -1 if the kernel does not name one."""
     for path in locks:
         with suppress(FileNotFoundError), Path(path).open("rb") as file:
-            try:
-                os.lockf(file.fileno(), os.F_TEST, 0)
-            except (BlockingIOError, PermissionError):
-                return "the package manager is running"
+            question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+            kind, *_, holder = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, question))
+            if kind != fcntl.F_UNLCK:
+                return int(holder) or -1
     return None
+
+
+def packages(locks: Iterable[str] = _PACKAGE_LOCKS) -> str | None:
+    return "the package manager is running" if package_manager(locks) else None
 
 
 def inhibitors() -> str | None:

@@ -55,6 +55,7 @@ class Campaign(Model):
     cmdline: str
     modules: list[str] = []  # those that every built kernel must have
     baseline: str | None = None  # a stored config; None while Kconfig is not being tuned
+    lost_defences: list[str] = []  # that the toolchain cannot build, so no built kernel has
     keep: dict[str, str] = {}  # the symbols that this machine was seen to need, and why
     rounds: int = 0
     barren_rounds: int = 0  # in a row

@@ -109,3 +109,22 @@ def set_deadline(seconds: float) -> None:
     """Let this boot last that much longer, if it is a guarded one and has yet to prove itself."""
     if (held := current_lease()) and held.deadline != lease.FOR_GOOD:
         replace(held, deadline=kernel.uptime() + seconds).write()
+
+
+def end_lease_after(pid: int) -> None:
+    """Once that process has ended, unless the lease was renewed. Needs no file of autoosd's."""
+    held = current_lease()
+    if held and held.deadline != lease.FOR_GOOD and pid > 0:
+        lapsed = lease.PATH.with_name("lapsed")
+        replace(held, deadline=0).write(lapsed)
+        script = 'tail --pid="$0" -f /dev/null; sleep 5; grep -qxF "$1" "$2" && mv "$3" "$2"'
+        facts: process.Argv = [str(pid), lease.PATH.read_text().strip(), lease.PATH, lapsed]
+        unit = [
+            "--quiet",
+            "--collect",
+            "--description=End a kernel trial after the package manager",
+        ]
+        # systemd would expand a single dollar sign itself.
+        process.run(
+            ["systemd-run", *unit, "sh", "-c", script.replace("$", "$$"), *facts], check=False
+        )

@@ -10,6 +10,8 @@ from autoosd.agent.act import UNDONE
 from autoosd.agent.advisor import MOST_CHANGES
 from autoosd.agent.catalog import entries
 from autoosd.agent.cursor import Cursor
+from autoosd.build import bootstrap, traps
+from autoosd.build.sanitize import sanitize
 from autoosd.kconfig import config as configs
 from autoosd.knobs import Change
 from autoosd.search import proposal
@@ -131,3 +133,23 @@ def test_options_appear_and_numbers_hold():
         "0x5",
         "0x14",
     ]
+
+
+@pytest.mark.parametrize("arch", DEFCONFIGS)
+def test_bootstrap_adds_kexec_and_a_watchdog_and_takes_nothing_away(ctl, tmp_path, arch):
+    tree = fetched("6.12") / "linux"
+    lacking = "CONFIG_KEXEC=n\nCONFIG_KEXEC_FILE=n\nCONFIG_WATCHDOG=n\n"
+    (tmp_path / "vendor").write_text((tree / DEFCONFIGS[arch]).read_text() + lacking)
+    words = ["bootstrap", "--source", tree, "--config", tmp_path / "vendor", "--arch", arch]
+    status, reply, _ = ctl(*words, "--watchdog", "DW_WATCHDOG", "--dry-run", "--json")
+    changes = {change["knob"]: change["new"] for change in reply["changes"]}
+    assert (status, changes["CONFIG_KEXEC_FILE"], changes["CONFIG_DW_WATCHDOG"]) == (0, "y", "y")
+    assert "n" not in changes.values()
+    status, _, errors = ctl(*words, "--watchdog", "NO_SUCH_WDT", "--dry-run")
+    assert (status, "cannot have CONFIG_NO_SUCH_WDT" in errors) == (2, True)
+    assert bootstrap.watchdog_drivers(tree, ["snps,dw-wdt"]) == ["CONFIG_DW_WATCHDOG"]
+
+
+def test_debians_own_compiler_loses_none_of_its_defences():
+    stock = configs.read(fetched("6.1") / "amd64.config")
+    assert traps.lost_defences(stock, builder_for("6.1").resolve(sanitize(stock))) == []
