@@ -73,7 +73,7 @@ def test_each_error_is_explained_and_loses_nothing(lab, broken_compiler):
     broken_compiler()
     with lab.powered(plan, print) as guest:
         assert shell(guest, LOAD_AND_UNLOAD).split() == ["1", "0"]
-        settings = "/etc/autoosd/autoosd.toml"
+        settings = "/etc/autoosd/conf.d/board.toml"
         shell(guest, f"mv {settings} /root")
         for text, message in MISTAKES.items():
             shell(guest, f"echo {shlex.quote(text)} >{settings}; systemctl start autoosd || true")
@@ -83,7 +83,7 @@ def test_each_error_is_explained_and_loses_nothing(lab, broken_compiler):
         assert "active: waiting: cannot reach" in shell(guest, "autoosctl status")
 
         # The objective makes a candidate that no earlier run has built.
-        shell(guest, f"cat /root/autoosd.toml >{settings}; autoosctl stop")
+        shell(guest, f"cat /root/board.toml >{settings}; autoosctl stop")
         shell(guest, f"sed -i '/^.campaign/a objective = \"latency\"' {settings}")
         shell(guest, "systemctl start autoosd")
         wait_for(guest, Event.CAMPAIGN_ENDED, "finished")

@@ -1,4 +1,4 @@
-"""The whole loop in a real guest, from a wheel that is installed outside the checkout."""
+"""The whole loop in a real guest, with the .deb, run from a wheel outside the checkout."""
 
 import json
 import signal
@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psutil
 import pytest
+
+from tests.packages.conftest import build
 
 
 @pytest.fixture
@@ -21,9 +23,10 @@ def autoosctl(tmp_path):
 
 
 @pytest.mark.lab
-def test_a_hang_an_interruption_and_a_built_kernel(autoosctl, lab_dir):
+def test_a_hang_an_interruption_and_a_built_kernel(autoosctl, lab_dir, tmp_path):
     run = [autoosctl, "lab", "run", "--dir", lab_dir, "--board", "lean", "--json"]
     first = ["--fresh", "--hang", "2", "--set", "campaign.correct=false"]
+    first += ["--package", build("debian", tmp_path)]
     pipes = {"cwd": "/", "text": True, "stdout": subprocess.PIPE}
     children = []
     with subprocess.Popen([*run, *first], stderr=subprocess.PIPE, **pipes) as lab:

@@ -24,7 +24,7 @@ def test_the_guest_builds_for_itself(lab):
     """The seed is the host's last build, so the host must be Debian 12 like the guest."""
 
     def seed(tree):
-        (tree / "etc/autoosd/autoosd.toml").write_text(SETTINGS)
+        (tree / "etc/autoosd/conf.d/board.toml").write_text(SETTINGS)
         shutil.copy2(lab.root.source, tree / "usr/src")
         subprocess.run(["cp", "-a", lab.builder_dir / "objects", tree / "seed"], check=True)
         for record in [*tree.glob("seed/**/.*.cmd"), *tree.glob("seed/**/.*.d")]:

@@ -1,0 +1,106 @@
+# Fedora's macros where they exist, so that any rpmbuild can check this.
+%{!?python3_sitelib: %global python3_sitelib %(python3 -c 'import sys; print("/usr/lib/python{}.{}/site-packages".format(*sys.version_info))')}
+%{!?_sysusersdir: %global _sysusersdir %{_usr}/lib/sysusers.d}
+%global units autoosd-champion.service autoosd-enter.service autoosd-guard.service autoosd-notify.service autoosd-restore.service autoosd-resume.service
+# The lab's scripts are for its guest.
+%global __requires_exclude_from /autoosd/lab/
+%global __brp_mangle_shebangs_exclude_from /autoosd/lab/
+
+Name:           autoosd
+Version:        0.1.0
+Release:        1%{?dist}
+Summary:        Kernel tuner that keeps only the gains it can prove
+License:        LicenseRef-Not-Chosen
+Group:          System/Kernel
+Packager:       The autoosd project
+Source0:        %{name}-%{version}.tar.gz
+BuildArch:      noarch
+
+BuildRequires:  make
+BuildRequires:  python3-devel
+BuildRequires:  python3-hatchling
+BuildRequires:  python3-pydantic
+Requires:       kmod
+Requires:       python3 >= 3.11
+Requires:       python3-httpx >= 0.22
+Requires:       python3-jinja2
+Requires:       python3-psutil >= 5.9
+Requires:       python3-pydantic >= 1.8
+Requires:       python3-pyroute2
+Requires:       python3-systemd
+Requires:       systemd
+Requires:       util-linux
+Requires(post): systemd
+Requires(preun): systemd
+Recommends:     bc bison ccache cpio elfutils-libelf-devel flex gcc kexec-tools make
+Recommends:     openssl openssl-devel patch perl-interpreter python3-kconfiglib xz zstd
+Suggests:       dwarves iputils koji perf
+# Only a machine that builds needs kconfiglib, so the wheel's own list is not used.
+%{?python_disable_dependency_generator}
+
+%description
+autoosd makes the Linux kernel faster for the workload of the machine that it
+runs on. It tries sysctl values, boot parameters and rebuilt kernels, which it
+enters by kexec under a hardware watchdog, and measures each over several
+boots. It never changes the boot loader, so a reset restores the stock kernel.
+
+Installing this package starts no campaign.
+
+%prep
+%autosetup
+
+%build
+python3 -m hatchling build --target wheel --directory build/wheel
+make -f packaging/Makefile manuals
+
+%install
+python3 -m zipfile --extract build/wheel/*.whl %{buildroot}%{python3_sitelib}
+chmod +x %{buildroot}%{python3_sitelib}/autoosd/lab/tools/lab-*
+install -d %{buildroot}%{_bindir}
+for program in autoosd:autoosd autoosctl:autoosd.cli; do
+    printf '#!/usr/bin/sh\nexec /usr/bin/python3 -I -m %%s "$@"\n' "${program#*:}" \
+        >%{buildroot}%{_bindir}/"${program%%:*}"
+done
+chmod 755 %{buildroot}%{_bindir}/*
+make -f packaging/Makefile install DESTDIR=%{buildroot}
+gzip -9n %{buildroot}%{_mandir}/man?/*
+install -Dm644 -t %{buildroot}%{_prefix}/lib/systemd/system-preset packaging/rpm/80-autoosd.preset
+
+%check
+PYTHONPATH=%{buildroot}%{python3_sitelib} python3 -BP -m autoosd.cli --version
+
+# Nothing is started, and nothing restarted: the daemon ends at its next jump anyway, and the
+# guard must outlive both an upgrade and the package.
+%post
+systemd-sysusers autoosd.conf || :
+if [ "$1" -eq 1 ]; then
+    systemctl --no-reload preset %{units} || :
+fi
+
+%preun
+if [ "$1" -eq 0 ]; then
+    # Even if this fails, the guard ends a trial's boot, and no unit is left to enter a champion.
+    autoosctl uninstall || :
+    systemctl --no-reload disable %{units} || :
+fi
+
+%files
+%{_bindir}/autoosctl
+%{_bindir}/autoosd
+%{python3_sitelib}/autoosd/
+%{python3_sitelib}/autoosd-%{version}.dist-info/
+%{_prefix}/lib/systemd/system/autoosd*.service
+%{_prefix}/lib/systemd/system-preset/80-autoosd.preset
+%{_prefix}/lib/systemd/catalog/autoosd.catalog
+%{_sysusersdir}/autoosd.conf
+%dir %{_sysconfdir}/autoosd
+%dir %{_sysconfdir}/autoosd/*.d
+%config(noreplace) %{_sysconfdir}/autoosd/autoosd.toml
+%{_datadir}/bash-completion/completions/autoosctl
+%{_mandir}/man5/autoosd.toml.5*
+%{_mandir}/man8/autoos*.8*
+%doc %{_datadir}/doc/autoosd/
+
+%changelog
+* Fri Dec 25 2026 The autoosd project <autoosd@packages.invalid> - 0.1.0-1
+- First package.

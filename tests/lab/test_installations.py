@@ -1,0 +1,107 @@
+"""Campaigns on Debian's kernel, in guests that are installed as real machines are."""
+
+import json
+import shutil
+
+import pytest
+
+from autoosd.host import files, process
+from autoosd.lab.plan import Plan
+from autoosd.lab.rig import Watch
+
+pytestmark = pytest.mark.long
+DKMS_MODULE = {
+    "dkms.conf": 'PACKAGE_NAME=hello\nPACKAGE_VERSION=1\nBUILT_MODULE_NAME="hello"\n'
+    'DEST_MODULE_LOCATION="/updates"\n',
+    "Makefile": "obj-m := hello.o\n",
+    "hello.c": '#include <linux/module.h>\nMODULE_LICENSE("GPL");\n',
+}
+LVM_AND_DKMS = """
+apt-get -qq install --no-install-recommends lvm2 dkms linux-headers-amd64
+dkms install hello/1 -k "$(ls /lib/modules)"
+echo hello >/etc/modules-load.d/hello.conf
+update-initramfs -u
+"""
+MOVE_THE_ROOT = """
+vgcreate lab /dev/vdb
+lvcreate --extents 100%FREE --name root lab
+mkfs.ext4 -q /dev/lab/root
+mount /dev/lab/root /mnt
+cp -ax /. /mnt
+echo '/dev/mapper/lab-root / ext4 noatime 0 0' >/mnt/etc/fstab
+umount /mnt
+"""
+DRACUT = """
+mkdir -p /etc/dracut.conf.d
+echo 'drivers="virtio_pci virtio_blk ext4"' >/etc/dracut.conf.d/lab.conf
+apt-get -qq install --no-install-recommends dracut
+dracut --force /boot/initrd.img-* "$(ls /lib/modules)"
+"""
+
+
+def installing(script, sources=()):
+    def equip(tree):
+        for name in sources:
+            files.write_text(tree / "usr/src/hello-1" / name, sources[name])
+        shutil.copy("/etc/resolv.conf", tree / "etc")
+        mounted = 'mount -t proc proc "$1/proc" && exec chroot "$1" sh -ec "apt-get -qq update; $2"'
+        process.run(["unshare", "--mount", "sh", "-c", mounted, "sh", tree, script], timeout=3600)
+        (tree / "etc/resolv.conf").write_text("")
+
+    return equip
+
+
+def campaign(lab, plan):
+    """What doctor has against it, its trials, and the root's device."""
+    with lab.powered(plan, print) as guest:
+        watch = Watch(guest, lab.run_dir(plan.board) / "watch.log")
+        watch.run("systemctl is-system-running --wait")
+        checks = json.loads(watch.run("autoosctl doctor --json"))["checks"]
+        watch.run("systemctl start autoosd")
+        watch.wait_for("campaign 1 finished", patience=6 * 3600)
+        print(watch.run("autoosctl trials"))
+        trials = json.loads(watch.run("autoosctl trials --json"))["trials"]
+        root = watch.run("findmnt --noheadings --output SOURCE /").strip()
+        guest.power_off()
+    assert [trial["outcome"] for trial in trials] == ["measured"]
+    return {check["name"]: check["detail"] for check in checks if not check["ok"]}, trials[0], root
+
+
+# With no builder named, a machine that cannot take built kernels is tuned as far as it can be.
+def without_builder(equip):
+    def both(tree):
+        equip(tree)
+        board = tree / "etc/autoosd/conf.d/board.toml"
+        board.write_text(board.read_text().partition("[builder]")[0])
+
+    return both
+
+
+def test_a_root_on_lvm_with_a_dkms_module(lab):
+    plan = Plan(trials=1, set=["campaign.sysctl = false"])
+    lab.prepare(plan, print, without_builder(installing(LVM_AND_DKMS, DKMS_MODULE)))
+    folder = lab.run_dir(plan.board)
+    process.run(["truncate", "--size=4G", folder / "disk2"])
+    with lab.powered(plan, print, counted=False) as guest:
+        assert guest.run("sh", "-ec", MOVE_THE_ROOT, patience=3600).status == 0
+        guest.power_off()
+    (folder / "disk2").replace(folder / "disk")
+    plan.cmdline = "root=/dev/mapper/lab-root"
+    refused, _, root = campaign(lab, plan)
+    assert "would lack hello, from DKMS" in refused["modules"]
+    assert root == "/dev/mapper/lab-root"
+
+
+def test_dracut_makes_the_built_kernels_initramfs(lab):
+    plan = Plan(trials=1, set=["campaign.sysctl = false", "campaign.cmdline = false"])
+    lab.prepare(plan, print, installing(DRACUT))
+    refused, trial, _ = campaign(lab, plan)
+    assert (refused, trial["changes"][0]["knob"][:7]) == ({}, "CONFIG_")
+
+
+def test_under_lockdown_the_signed_kernel_takes_boot_parameters(lab):
+    plan = Plan(trials=1, set=["campaign.sysctl = false"], cmdline="lockdown=integrity")
+    lab.prepare(plan, print, without_builder(lambda tree: None))
+    refused, trial, _ = campaign(lab, plan)
+    assert refused["lockdown"] == "lockdown lets only signed kernels load"
+    assert trial["changes"][0]["knob"].startswith("cmdline:")
