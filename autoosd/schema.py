@@ -57,6 +57,15 @@ class Model(_Base):
     def load_json(cls: type[M], text: str | bytes) -> M:
         return cls.load(parse_json(text))
 
+    @classmethod
+    def trusted(cls: type[M], **fields: Any) -> M:
+        """Unchecked, for the many records that the program makes itself."""
+        return cls.model_construct(**fields) if _V2 else cls.construct(**fields)
+
+    def but(self: M, **fields: Any) -> M:
+        """A shallow copy with these changed."""
+        return self.trusted(**vars(self) | fields)
+
     def dump(self) -> dict[str, Any]:
         return self.model_dump() if _V2 else self.dict()
 

@@ -97,6 +97,7 @@ class FakeBoard:
         self.drills, self.hooks = [], []
         self.noise = functools.partial(random.Random(0).gauss, 1, 0.001)
         self.latency, self.suites = lambda words: 5.0, []
+        self.entries, self.sysctls_with = {}, lambda words: ["sysctl:vm.swappiness"]
         self._boots = 0
         self.reset()
 
@@ -140,6 +141,12 @@ class FakeBoard:
 
     def survey(self):
         return Survey(hardware=["2 processors"], hot_spots=["copy_page 9%"])
+
+    def context(self):
+        return Snapshot(entries=self.entries | dict.fromkeys(self.sysctls(), ""))
+
+    def sysctls(self):
+        return self.sysctls_with(self.words)
 
     def runtime_values(self, knobs):
         return {knob: value for knob, value in self.runtime.items() if knob in knobs}

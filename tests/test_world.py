@@ -4,7 +4,7 @@ import pytest
 
 from autoosd.host import hardware
 from autoosd.settings import HealthSettings
-from autoosd.world import health, snapshot
+from autoosd.world import health, system
 from autoosd.world.health import regressions
 from autoosd.world.snapshot import Snapshot
 
@@ -33,17 +33,19 @@ def test_units_that_need_not_come_back_are_left_out(monkeypatch):
         ]
     )
     answers = {"show": shown, "list-units": "data.mount loaded failed failed /data\n"}
-    monkeypatch.setattr(snapshot.systemd, "systemctl", lambda verb, *rest: answers[verb])
-    assert dict(snapshot.units()) == {"unit:ssh.service": "running", "unit:data.mount": "failed"}
+    monkeypatch.setattr(system.systemd, "systemctl", lambda verb, *rest: answers[verb])
+    assert dict(system.units(True)) == {"unit:ssh.service": "running", "unit:data.mount": "failed"}
 
 
 def test_this_machines_ports_mounts_and_network():
     with socket.socket() as ephemeral, socket.socket() as fixed:
-        port = next(p for p in range(20000, 21000) if f"port:tcp:{p}" not in dict(snapshot.ports()))
+        port = next(
+            p for p in range(20000, 21000) if f"port:tcp:{p}" not in dict(system.ports(True))
+        )
         for listener, number in ((ephemeral, 0), (fixed, port)):
             listener.bind(("127.0.0.1", number))
             listener.listen()
-        entries = dict([*snapshot.ports(), *snapshot.mounts(), *snapshot.network()])
+        entries = dict([*system.ports(True), *system.mounts(True), *system.network(True)])
         assert f"port:tcp:{ephemeral.getsockname()[1]}" not in entries
     assert entries[f"port:tcp:{port}"] == "listening"
     assert entries["mount:/proc"].startswith("proc ")

@@ -31,6 +31,7 @@ class Situation:
     runtime: Mapping[str, str] | None = None  # live values; None without a machine to look at
     in_use: Collection[str] = ()  # the symbols that the machine needs
     passed_over: Collection[str] = ()  # assignments that were tried, or cannot be
+    refused: Sequence[Refusal] = ()  # in earlier rounds; the advisor is told why
     survey: Survey = field(default_factory=Survey)
 
     @cached_property

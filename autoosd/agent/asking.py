@@ -15,7 +15,7 @@ from autoosd.agent.advisor import Failure, Situation
 from autoosd.agent.offers import Offer
 from autoosd.errors import one_line
 from autoosd.host.data import PACKAGE_DIR
-from autoosd.knobs import Change
+from autoosd.knobs import Change, Refusal
 from autoosd.llm.question import Allowance, Json, Oracle, Question, tokens
 
 T = TypeVar("T")
@@ -77,17 +77,25 @@ class Asker:
     allowance: Allowance
     background: str = ""
 
-    def brief(self, situation: Situation, side_effects: Sequence[Change] = ()) -> None:
+    def brief(
+        self,
+        situation: Situation,
+        side_effects: Sequence[Change] = (),
+        refused: Sequence[Refusal] = (),
+    ) -> None:
         """Set what heads each question: the most telling lines of each sort that have room."""
         room, survey = self.oracle.room, situation.survey
         newest = situation.rules.lessons[::-1]
         sorts = [
+            [f"Refused: {r.change.assignment} ({r.why})" for r in (*situation.refused, *refused)][
+                ::-1
+            ][:_LESSONS_SHOWN],
             survey.hardware,
             survey.hot_spots,
             [
                 f"Measured {lesson.detail}: {' '.join(lesson.changes)}"
                 for lesson in newest
-                if lesson.finding != "fails"
+                if lesson.finding not in ("fails", "surprise")
             ][:_LESSONS_SHOWN],
             [
                 f"Failed: {' '.join(lesson.changes)} ({lesson.detail})"

@@ -13,8 +13,9 @@ from autoosd.host import files
 from autoosd.host.document import Document
 from autoosd.schema import Model, SchemaError, parse_json
 
-Finding = Literal["fails", "worse", "same", "unsure", "better"]
+Finding = Literal["fails", "worse", "same", "unsure", "better", "surprise"]
 MOST_LESSONS = 2000
+MOST_LOST = 20
 _FILE_LIMIT = 4 << 20
 _ASSIGNMENT = re.compile(
     r"CONFIG_\w{1,100}=-?\w{1,20}|(cmdline|sysctl|sysfs):[\w./*-]{1,200}(=[\w .,:-]{1,200})?",
@@ -28,6 +29,7 @@ class Lesson(Model):
     finding: Finding
     changes: list[str]  # assignments; the finding holds for all of them together
     detail: str = Field(default="", max_length=1500)  # the cause, or the ratio
+    lost: list[str] = []  # for a surprise: the entries that no forecast had named
     kernel: str = Field(default="", max_length=100)
     trial: int | None = None  # None if it was imported
 
@@ -85,7 +87,10 @@ def read_export(path: Path) -> list[Lesson]:
         if not lesson.changes or not all(map(_ASSIGNMENT.fullmatch, lesson.changes)):
             raise InputError(f"{path}: lesson {number} names no change, or a malformed one", _HINT)
         lesson.detail, lesson.kernel = one_line(lesson.detail), one_line(lesson.kernel)
-        lesson.trial = None
+        lesson.trial, lesson.lost = (
+            None,
+            [one_line(entry, 200) for entry in lesson.lost[:MOST_LOST]],
+        )
     return lessons
 
 

@@ -1,4 +1,4 @@
-"""All that a candidate must respect, whoever advised it: keep list, policy and lessons."""
+"""All that a candidate must respect, whoever advised it: keep list, policy, lessons, forecast."""
 
 import re
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from autoosd.agent.policy import Policy
 from autoosd.host import cmdline
 from autoosd.kconfig.keep import KeepList
 from autoosd.knobs import Change
+from autoosd.world.forecast import Forecaster
 
 _SYMBOL = re.compile(r"CONFIG_\w+=([ymn]|-?\d{1,20}|0[xX][\da-fA-F]{1,16})", re.ASCII)
 
@@ -19,6 +20,7 @@ class Rules:
     policy: Policy
     lessons: Sequence[Lesson] = ()
     inherited: Sequence[Change] = field(default_factory=list)  # what every candidate has already
+    forecaster: Forecaster = field(default_factory=Forecaster)
 
     def objection(self, change: Change) -> str | None:
         """Why this change may not be made, even alone."""
@@ -32,7 +34,7 @@ class Rules:
         for change in changes:
             if why := self._forbids(change):
                 return why if len(changes) == 1 else f"it would set {change.setting}, and {why}"
-        return self._repeats(changes)
+        return self._repeats(changes) or self.forecaster.objection(changes)
 
     def _forbids(self, change: Change) -> str | None:
         if change.kind == "cmdline" and not cmdline.is_plain(change.setting):

@@ -129,5 +129,5 @@ class Walk:
         self._refused += self._cursor.set(
             symbols[: MOST_CHANGES["kconfig"] - len(self._cursor.changes)]
         )
-        self._asker.brief(self._situation, self._cursor.last_changes())
+        self._asker.brief(self._situation, self._cursor.last_changes(), self._refused)
         return self._observe

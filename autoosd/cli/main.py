@@ -13,6 +13,7 @@ from autoosd.errors import EXPECTED, AutoosdError, InputError, explain
 from autoosd.settings import CACHE_DIR, STATE_DIR, SuiteName
 
 _EXPORT_FORMATS = ("fragment", "cmdline", "sysctl", "tmpfiles", "json", "csv")
+_PREDICTORS = ("rules", "llm", "nothing")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -174,6 +175,42 @@ def _add_machine_commands(group: Any) -> None:
     )
 
 
+def _add_world_commands(group: Any) -> None:
+    world = _family(group, "world", "the world model")
+    snapshot = _command(world, "snapshot", "world.snapshot", "take the machine's context")
+    snapshot.add_argument("--out", type=Path, metavar="FILE", help="write it there too")
+    diff = _command(world, "diff", "world.diff", "say what differs between two snapshots")
+    diff.add_argument("a", type=Path, metavar="A", help="the earlier one")
+    diff.add_argument("b", type=Path, nargs="?", metavar="B", help="default: a new one")
+    predict = _command(world, "predict", "world.predict", "say what commands would do; runs none")
+    predict.add_argument("command", nargs="+", metavar="COMMAND", help="each in quotes")
+    predict.add_argument("--context", type=Path, metavar="FILE", help="default: a new snapshot")
+    predict.add_argument("--predictor", choices=_PREDICTORS, default="rules", help="default: rules")
+    shadow = _command(world, "shadow", "world.shadow", "start a shell, and record what it does")
+    shadow.add_argument("--out", type=Path, required=True, metavar="FILE", help="is appended to")
+    shadow.add_argument("--user", metavar="NAME", help="whose shell; default: yours")
+    shadow.add_argument("--script", type=Path, metavar="FILE", help="type its lines, and run them")
+    shadow.add_argument("--author", default="user", metavar="TEXT", help="who wrote the commands")
+    shadow.add_argument("--consent", action="store_true", help="agree without being asked")
+    shadow.add_argument("--no-trace", action="store_true", help="do not start bpftrace")
+    for parser in (snapshot, predict, shadow):
+        parser.add_argument(
+            "--watch", type=Path, action="append", metavar="DIR", help="default: the working one"
+        )
+    for parser in (snapshot, shadow):
+        parser.add_argument("--hashes", action="store_true", help="of the files' contents too")
+    export = _command(world, "export", "world.export", "write a recording without names and keys")
+    export.add_argument("file", type=Path, metavar="FILE", help="a recording")
+    export.add_argument("--out", type=Path, required=True, metavar="FILE", help="the export")
+    score = _command(world, "score", "world.score", "replay recordings against predictors")
+    score.add_argument("files", type=Path, nargs="+", metavar="FILE", help="recordings")
+    score.add_argument(
+        "--predictor", choices=_PREDICTORS, action="append", help="default: rules, and nothing"
+    )
+    score.add_argument("--epochs", action="store_true", help="print a row for each epoch")
+    score.add_argument("--plot", type=Path, metavar="FILE", help="draw them, as SVG")
+
+
 def _add_lab_commands(group: Any) -> None:
     lab = _family(group, "lab", "a virtual board that runs the real daemon")
     run = _command(lab, "run", "lab.run", "run a campaign on it, or resume the unfinished one")
@@ -216,6 +253,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_agent_commands(group)
     _add_standalone_commands(group)
     _add_machine_commands(group)
+    _add_world_commands(group)
     _add_lab_commands(group)
     return parser
 

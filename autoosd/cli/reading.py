@@ -55,6 +55,7 @@ def _trial_data(trial: Trial) -> dict[str, Any]:
         "unclassified": trial.unclassified,
         **(own.dump() if own else dict.fromkeys(["verdict", "ratio", "low", "high", "note"])),
         "against_stock": stock.dump() if stock else None,
+        "forecast": trial.forecast and trial.forecast.dump(),
         "seconds": trial.seconds,
     }
 

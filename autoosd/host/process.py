@@ -37,6 +37,7 @@ def started(
     errors: int | None = subprocess.STDOUT,
     env: Mapping[str, str] | None = None,
     interactive: bool = False,
+    fed: bool = False,
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Start a program that ends, with all its children, when the block or this process does."""
     program = which(str(argv[0]))
@@ -46,7 +47,7 @@ def started(
     setpriv = which("setpriv")
     with subprocess.Popen(
         [*([setpriv, "--pdeathsig", "TERM"] if setpriv else []), program, *argv[1:]],
-        stdin=None if interactive else subprocess.DEVNULL,
+        stdin=subprocess.PIPE if fed else None if interactive else subprocess.DEVNULL,
         stdout=output,
         stderr=errors,
         env={**os.environ, "LC_ALL": "C.UTF-8"} if env is None else env,
@@ -92,11 +93,12 @@ def run(
     env: Mapping[str, str] | None = None,
     check: bool = True,
     hint: str = "run it by hand to see more",
+    feed: bytes | None = None,
 ) -> str:
     """Run a program to its end, and return its standard output."""
-    with started(argv, errors=subprocess.PIPE, env=env) as child:
+    with started(argv, errors=subprocess.PIPE, env=env, fed=feed is not None) as child:
         try:
-            output, errors = child.communicate(timeout=timeout)
+            output, errors = child.communicate(feed, timeout)
         except subprocess.TimeoutExpired:
             raise ProgramError(f"{argv[0]} did not finish in {timeout:.0f} s", hint) from None
     if check and child.returncode:

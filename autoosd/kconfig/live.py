@@ -21,5 +21,8 @@ def drivers_in_use() -> dict[str, str]:
 
 
 def needed_symbols(in_use: Mapping[str, str], resolver: Resolver, config: Config) -> dict[str, str]:
-    symbols = resolver.symbols(config, in_use)
+    return reasons(in_use, resolver.symbols(config, in_use))
+
+
+def reasons(in_use: Mapping[str, str], symbols: Mapping[str, list[str]]) -> dict[str, str]:
     return {symbol: in_use[name] for name in in_use for symbol in symbols.get(name, ())}

@@ -1,5 +1,6 @@
 """What follows from a trial that has ended: a lesson, or the search for its culprit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autoosd.agent import correct, lessons
@@ -12,6 +13,7 @@ from autoosd.planning.planner import Planner
 from autoosd.search import proposal
 from autoosd.trial import machine
 from autoosd.trial.records import Campaign, Correction, ProbeResult, Trial
+from autoosd.world.forecast import STAYED
 
 _CORRECTIONS_PER_CANDIDATE = 3
 
@@ -26,6 +28,7 @@ class Learner:
             self._correct(campaign, campaign.correction, trials)
             return
         trial = machine.unlearnt(campaign, trials)[0]
+        self._note_surprise(campaign, trial)
         if score := trial.against_stock:
             changes = [*trial.own, *trial.changes[: trial.inherited]]
             detail = f"{score.ratio:.3f} of stock for {campaign.objective}"
@@ -34,6 +37,13 @@ class Learner:
             self._begin_correction(campaign, trial)
         campaign.learnt.append(trial.id)
         self.planner.store.save(campaign)
+
+    def _note_surprise(self, campaign: Campaign, trial: Trial) -> None:
+        """A failure is one too, and has its lesson once the culprit is known."""
+        if trial.forecast and (surprises := trial.forecast.surprises):
+            lost = [entry for entry in surprises if not entry.startswith(STAYED)]
+            detail = f"against the forecast, these went: {', '.join(surprises)}"
+            self._note(campaign, trial, "surprise", trial.own, detail, lost[: lessons.MOST_LOST])
 
     def _begin_correction(self, campaign: Campaign, trial: Trial) -> None:
         text, suspects = f"looking for the culprit in trial {trial.id}", []
@@ -109,11 +119,13 @@ class Learner:
         finding: lessons.Finding,
         changes: list[Change],
         detail: str,
+        lost: Sequence[str] = (),
     ) -> None:
         lesson = Lesson(
             finding=finding,
             changes=[change.assignment for change in changes],
             detail=one_line(detail),
+            lost=list(lost),
             kernel=campaign.stock.release,
             trial=trial.id,
         )

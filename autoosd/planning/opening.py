@@ -75,5 +75,7 @@ def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign
             baseline = traps.with_btf(stock, baseline, builder)
         campaign.lost_defences = traps.lost_defences(stock, builder.resolve(sanitize(stock)))
         campaign.baseline = store.save_config(baseline)
-        campaign.keep = live.needed_symbols(live.drivers_in_use(), builder, baseline)
+        in_use = live.drivers_in_use()
+        campaign.drivers = builder.symbols(baseline, in_use)
+        campaign.keep = live.reasons(in_use, campaign.drivers)
     return campaign

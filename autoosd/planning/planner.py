@@ -27,6 +27,7 @@ from autoosd.trial import machine
 from autoosd.trial.board import Board, ThisMachine
 from autoosd.trial.records import Campaign, Trial
 from autoosd.trial.store import Store
+from autoosd.world.forecast import Forecaster
 
 _PRICES_PER_ROUND = 3
 
@@ -87,6 +88,7 @@ class Planner:
             campaign.keep,
             lessons.load(self.store.directory).lessons,
             best.changes if best else [],
+            self._forecaster(campaign),
         )
         tried = [change for trial in trials for change in trial.changes]
         # What olddefconfig undid on one config may hold on another.
@@ -100,8 +102,27 @@ class Planner:
             decided=cmdline.knobs(campaign.cmdline) | self.board.administered(),
             runtime=self.board.runtime_values(runtime_knobs()),
             passed_over={change.assignment for change in (*tried, *refused)},
+            refused=campaign.refused,
             survey=campaign.survey or situation.survey,
         )
+
+    def _forecaster(self, campaign: Campaign) -> Forecaster:
+        known = lessons.load(self.store.directory).lessons
+        return Forecaster(
+            self.board.context(),
+            campaign.drivers,
+            [(lesson.changes, lesson.lost) for lesson in known if lesson.lost],
+            self.settings.health.ignore,
+            self.board.administered(),
+        )
+
+    def _forecast(self, campaign: Campaign, trial: Trial) -> None:
+        """Of all that it has by now, the champion's changes too."""
+        effects = list(trial.changes)
+        if trial.config and trial.baseline:
+            old, new = map(self.store.config, (trial.baseline, trial.config))
+            effects += configs.difference(old, new)
+        trial.forecast = self._forecaster(campaign).forecast(effects)
 
     def survey(self, campaign: Campaign) -> None:
         if self.settings.llm and not campaign.survey and campaign.purpose == "tune":
@@ -195,6 +216,8 @@ class Planner:
         trial.baseline = campaign.baseline if trial.config else None
         trial.turn = 1 + max(other.turn for other in trials)
         trial.phase = "building"
+        if not trial.live:
+            self._forecast(campaign, trial)
         if trial.purpose == "gain":
             in_vain = machine.disappointments(trials, self.champion(trials))
             trial.confidence = stages.confidence_after(in_vain)

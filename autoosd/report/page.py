@@ -16,6 +16,7 @@ from autoosd.search.champion import succession
 from autoosd.search.shares import shares
 from autoosd.trial.machine import hours_spent
 from autoosd.trial.records import Trial
+from autoosd.world.forecast import OBJECTION
 
 _SUITES = {
     "quick": "the quick suite",
@@ -129,5 +130,11 @@ def render(findings: Findings) -> str:
         shares=shares(best.changes, best, findings.trials) if best else [],
         gives_up=_gives_up,
         prices=[t for t in findings.trials if t.purpose == "price" and t.against_baseline],
+        foreseen=[
+            t
+            for t in ended
+            if t.forecast and t.outcome in ("measured", "passed", "failed") and t.boots
+        ],
+        stopped=[r for r in campaign.refused if r.why.startswith(OBJECTION)],
         failures=[t for t in findings.trials if t.cause and t.purpose != "probe"],
     )

@@ -15,6 +15,7 @@ from autoosd.kconfig.keep import KeepList
 from autoosd.kconfig.tree import Menu, Resolver
 from autoosd.knobs import Change, Refusal
 from autoosd.settings import LlmSettings, SecuritySettings, Settings
+from autoosd.world.forecast import Forecaster
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,18 @@ def situate(
     in_use: Mapping[str, str],
     lessons: Sequence[Lesson] = (),
     inherited: Sequence[Change] = (),
+    forecaster: Forecaster | None = None,
 ) -> Situation:
     """A first search from files alone. Without a resolver, no symbol is offered."""
     tree = resolver.tree(base) if resolver else Menu(title="Linux")
     keep = KeepList(tree, settings.build.keep, in_use)
+    policy = Policy(settings.security, keep, tree)
     return Situation(
         objective=settings.campaign.objective,
         seed=settings.campaign.seed,
         config=base,
         tree=tree,
-        rules=Rules(keep, Policy(settings.security, keep, tree), lessons, inherited),
+        rules=Rules(keep, policy, lessons, inherited, forecaster or Forecaster()),
         resolver=resolver,
         kinds=[kind for kind in settings.campaign.kinds if resolver or kind != "kconfig"],
         in_use=in_use,

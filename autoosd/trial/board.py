@@ -24,7 +24,7 @@ from autoosd.trial.records import Boot
 from autoosd.watchdog import arming
 from autoosd.watchdog.device import devices
 from autoosd.watchdog.recipe import Recipe, without_driver
-from autoosd.world import health, survey
+from autoosd.world import health, snapshot, survey, system
 from autoosd.world.snapshot import Snapshot
 from autoosd.world.survey import Survey
 
@@ -55,6 +55,11 @@ class Board(Protocol):
     def obstacle(self, reboots: bool = True) -> Obstacle | None: ...
 
     def survey(self) -> Survey: ...
+
+    def context(self) -> Snapshot:
+        """The entries that a health check asks for, with the sysctls and what depends on what."""
+
+    def sysctls(self) -> list[str]: ...
 
     def runtime_values(self, knobs: Collection[str]) -> dict[str, str]: ...
 
@@ -166,6 +171,16 @@ class ThisMachine:
 
     def survey(self) -> Survey:
         return survey.take(suites.choose_suite(self._settings, self._settings.screen_suite).run)
+
+    def context(self) -> Snapshot:
+        return self._context
+
+    @cached_property
+    def _context(self) -> Snapshot:
+        return snapshot.for_forecasts()
+
+    def sysctls(self) -> list[str]:
+        return [entry for entry, _ in system.settable_sysctls()]
 
     def runtime_values(self, knobs: Collection[str]) -> dict[str, str]:
         return runtime.read(knobs)

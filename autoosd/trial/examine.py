@@ -23,7 +23,7 @@ def await_start_up(rules: HealthSettings) -> None:
 def settled_snapshot(rules: HealthSettings) -> Snapshot:
     """One of a machine that is still starting would ask too little of the next kernel."""
     await_start_up(rules)
-    taken = snapshot.take()
+    taken = snapshot.lasting()
     taken.boot_id, taken.logged = kernel.boot_id(), health.log_end()
     return taken
 
@@ -37,7 +37,7 @@ def ailments(before: Snapshot, rules: HealthSettings) -> list[str]:
         overdue = time.monotonic() > deadline
         # A unit can fail until start-up ends, so no earlier snapshot may pass.
         if overdue or not systemd.is_starting():
-            found = health.regressions(before, snapshot.take(), rules.ignore)
+            found = health.regressions(before, snapshot.lasting(), rules.ignore)
             if arming.current_lease() and arming.held_since() is None:
                 found.append("the guard does not hold the watchdog")
             if not found and (probe := next(health.failed_probes(rules), None)):

@@ -7,6 +7,7 @@ from autoosd.bench.verdict import CONFIDENCE, Comparison
 from autoosd.kexec.image import Kernel
 from autoosd.knobs import KINDS, Change, Kind, Refusal
 from autoosd.schema import Model
+from autoosd.world.forecast import Forecast
 from autoosd.world.snapshot import Snapshot
 from autoosd.world.survey import Survey
 
@@ -57,6 +58,7 @@ class Campaign(Model):
     baseline: str | None = None  # a stored config; None while Kconfig is not being tuned
     lost_defences: list[str] = []  # that the toolchain cannot build, so no built kernel has
     keep: dict[str, str] = {}  # the symbols that this machine was seen to need, and why
+    drivers: dict[str, list[str]] = {}  # the same symbols, by the name of what they build
     rounds: int = 0
     barren_rounds: int = 0  # in a row
     refused: list[Refusal] = []
@@ -118,6 +120,8 @@ class Trial(Model):
     screening: Comparison | None = None
     confidence: float = CONFIDENCE
     before: Snapshot | None = None
+    forecast: Forecast | None = None
+    sysctls: list[str] = []  # the baseline's, until the candidate's have been compared with them
     boots: list[Boot] = []
     against_baseline: Comparison | None = None
     against_stock: Comparison | None = None
@@ -162,3 +166,4 @@ class Trial(Model):
 
     def end(self, outcome: Outcome, cause: str = "") -> None:
         self.phase, self.outcome, self.cause, self.before = "ended", outcome, cause, None
+        self.sysctls = []

@@ -155,9 +155,21 @@ class Steps:
                 return
         self._report(Event.CHECKING, "checking the machine's health")
         if self._is_healthy("the health check failed"):
+            self._hold_against_forecast()
             trial.boots[-1].phase = "measuring"
             self._commit()
             self.board.claim(measuring)
+
+    def _hold_against_forecast(self) -> None:
+        """Once, in a healthy candidate, which can only have lost sysctls."""
+        trial, role = self.trial, self.trial.boots[-1].role
+        if trial.forecast and trial.forecast.surprises is None:
+            # Against the kernel that it was made from, which may lack some of stock's.
+            if role == ("baseline" if "baseline" in trial.schedule else "stock"):
+                trial.sysctls = trial.sysctls or self.board.sysctls()
+            elif role == "candidate" and trial.sysctls:
+                trial.forecast.compare(trial.sysctls, self.board.sysctls())
+                trial.sysctls = []
 
     def _is_healthy(self, otherwise: str) -> bool:
         assert self.trial.before

@@ -1,101 +1,81 @@
-"""A snapshot of the things that a machine should have again after a reboot."""
+"""The one snapshot of a machine. The health check takes the part that outlives a reboot."""
 
-import socket
-from collections import Counter
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 import psutil
 
-from autoosd.host import files, hardware, systemd
+from autoosd.errors import EXPECTED, explain
+from autoosd.host import kernel
 from autoosd.schema import Model
+from autoosd.world import filetree, system
+from autoosd.world import processes as running
+from autoosd.world.filetree import File
+from autoosd.world.processes import Process, User
 
-Entries = Iterator[tuple[str, str]]
-_SESSION_UNITS = ("autoosd", "user@", "getty@", "serial-getty@")
-_ON_DEMAND_FILE_SYSTEMS = ("binfmt_misc", "nsfs", "fuse.")
-_ON_DEMAND_MOUNTS = ("/run/", "/media/", "/sys/kernel/debug/", "/var/lib/docker/")
-_SHORT_LIVED_LINKS = ("veth",)
-_IFA_F_TEMPORARY = 0x01
-_MAIN_TABLE = 254
-# Only the bits that mean damage. An unsigned module, for one, does not.
-_TAINTS = {4: "machine-check", 5: "bad-page", 7: "oops", 9: "warning", 14: "soft-lockup"}
+Unknown = dict[str, str]  # why, for each entry; one that ends in * stands for all that start so
 
 
 class Snapshot(Model):
-    version: int = 1
-    entries: dict[str, str]  # such as "unit:ssh.service": "running"
+    version: Literal[1] = 1
+    entries: dict[str, str] = {}  # such as "unit:ssh.service": "running"
+    needed_by: dict[str, list[str]] = {}  # for units, modules, devices and drivers
+    watched: list[str] = []
+    files: dict[str, File] = {}  # under those folders, and the folders above them
+    hashed: bool = False
+    processes: list[Process] = []
+    user: User | None = None
+    kernel: str = ""
+    unknown: Unknown = {}
     boot_id: str = ""
     logged: int = 0  # the number that the kernel's next message would get
 
 
-def take() -> Snapshot:
-    return Snapshot(
-        entries=dict([*units(), *mounts(), *ports(), *network(), *devices(), *taints()])
-    )
+def why_unknown(unknown: Mapping[str, str], entry: str) -> str | None:
+    if not unknown or entry in unknown:
+        return unknown.get(entry)
+    # A * follows a colon or a slash.
+    starts = (entry[: end + 1] for end, letter in enumerate(entry) if letter in ":/")
+    return next((unknown[f"{start}*"] for start in starts if f"{start}*" in unknown), None)
 
 
-def units() -> Entries:
-    for unit in systemd.unit_properties("*.service", "Id", "SubState", "WantedBy", "RequiredBy"):
-        # A service that nothing wants was started on demand, and need not come back by itself.
-        wanted = unit.get("WantedBy") or unit.get("RequiredBy")
-        if wanted and unit["SubState"] == "running" and not unit["Id"].startswith(_SESSION_UNITS):
-            yield f"unit:{unit['Id']}", "running"
-    for name in systemd.failed_units():
-        yield f"unit:{name}", "failed"
+def lasting() -> Snapshot:
+    """What a machine should have again after a reboot. A part that cannot be read is an error."""
+    parts = (system.units, system.mounts, system.ports, system.network)
+    entries = [entry for part in parts for entry in part(True)]
+    return Snapshot(entries=dict([*entries, *system.devices(), *system.taints()]))
 
 
-def devices() -> Entries:
-    # Counted for each driver, since buses number their devices in the order of probing.
-    for name, count in Counter(f"{b.bus}:{b.driver}" for b in hardware.bindings()).items():
-        for ordinal in range(1, count + 1):
-            yield f"device:{name}:{ordinal}", "bound"
+def for_forecasts() -> Snapshot:
+    """What is lasting, with the modules, the sysctls, and what depends on what."""
+    whole = take()
+    extra = {e: value for e, value in whole.entries.items() if e.startswith("module:")}
+    extra |= {entry: "" for entry, _ in system.settable_sysctls()}
+    return whole.but(entries=lasting().entries | extra)
 
 
-def taints() -> Entries:
-    mask = int(files.read_attribute(Path("/proc/sys/kernel/tainted")) or 0)
-    yield from ((f"taint:{name}", "failed") for bit, name in _TAINTS.items() if mask >> bit & 1)
-
-
-def mounts() -> Entries:
-    for mount in psutil.disk_partitions(all=True):
-        if not (
-            mount.fstype.startswith(_ON_DEMAND_FILE_SYSTEMS)
-            or mount.mountpoint.startswith(_ON_DEMAND_MOUNTS)
-        ):
-            access = "ro" if "ro" in mount.opts.split(",") else "rw"
-            yield f"mount:{mount.mountpoint}", f"{mount.fstype} {access}"
-
-
-def ports() -> Entries:
-    # A port from the ephemeral range gets another number at each boot.
-    local_range = files.read_attribute(Path("/proc/sys/net/ipv4/ip_local_port_range"))
-    first, last = map(int, (local_range or "32768 60999").split())
-    for connection in psutil.net_connections("inet"):
-        tcp = connection.type == socket.SOCK_STREAM
-        listening = connection.status == psutil.CONN_LISTEN if tcp else not connection.raddr
-        if listening and connection.laddr and not first <= connection.laddr.port <= last:
-            yield f"port:{'tcp' if tcp else 'udp'}:{connection.laddr.port}", "listening"
-
-
-def network() -> Entries:
-    from pyroute2 import IPRoute  # slow to import, and most commands take no snapshot
-
-    with IPRoute() as netlink:
-        names = {}
-        for link in netlink.get_links():
-            kind = (info := link.get_attr("IFLA_LINKINFO")) and info.get_attr("IFLA_INFO_KIND")
-            up = link["state"] == "up" and link.get_attr("IFLA_OPERSTATE") in ("UP", "UNKNOWN")
-            if up and kind not in _SHORT_LIVED_LINKS:
-                names[link["index"]] = name = link.get_attr("IFLA_IFNAME")
-                yield f"link:{name}", "up"
-        for address in netlink.get_addr():
-            private = address["family"] == socket.AF_INET6 and address["flags"] & _IFA_F_TEMPORARY
-            text = address.get_attr("IFA_LOCAL") or address.get_attr("IFA_ADDRESS")
-            # A link-local address follows the MAC address, which many boards draw at each boot.
-            if address["index"] in names and not private and not text.startswith("fe80:"):
-                yield f"address:{names[address['index']]}:{text}", f"/{address['prefixlen']}"
-        for route in netlink.get_routes():
-            if route["table"] == _MAIN_TABLE and (name := names.get(route.get_attr("RTA_OIF"))):
-                anywhere = "::" if route["family"] == socket.AF_INET6 else "0.0.0.0"
-                target = f"{route.get_attr('RTA_DST') or anywhere}/{route['dst_len']}"
-                yield f"route:{name}:{target}", f"via {route.get_attr('RTA_GATEWAY') or 'link'}"
+def take(watch: Sequence[Path] = (), hashes: bool = False, shell: int | None = None) -> Snapshot:
+    """As the process `shell` stands in the machine; by default, this one."""
+    taken = Snapshot(kernel=kernel.release(), boot_id=kernel.boot_id(), hashed=hashes)
+    parts: dict[str, Callable[[], Iterable[tuple[str, str]]]] = {
+        "unit": lambda: system.units(False, taken.needed_by),
+        "mount": lambda: system.mounts(False),
+        "port": lambda: system.ports(False),
+        "link address route": lambda: system.network(False, taken.needed_by),
+        "device": lambda: system.devices(taken.needed_by),
+        "taint": system.taints,
+        "module": lambda: system.modules(taken.needed_by),
+        "sysctl": lambda: system.sysctls(taken.unknown),
+    }
+    for kinds, read in parts.items():
+        try:
+            taken.entries |= dict(read())
+        except (*EXPECTED, psutil.Error) as error:
+            taken.unknown |= {f"{kind}:*": explain(error).cause for kind in kinds.split()}
+    taken.user = running.user_of(shell or os.getpid())
+    taken.watched = sorted({os.path.realpath(folder) for folder in watch})
+    taken.files = filetree.read(taken.watched, hashes, taken.unknown)
+    taken.processes = running.read(taken.user.pid, taken.files, taken.unknown)
+    return taken

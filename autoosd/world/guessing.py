@@ -1,0 +1,193 @@
+"""The predictor that asks a model. Code checks each of its claims against the context."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from autoosd.errors import one_line
+from autoosd.host.data import PACKAGE_DIR
+from autoosd.llm.question import Allowance, AllowanceSpent, Json, Oracle, Question, tokens
+from autoosd.world import facts
+from autoosd.world.filetree import File
+from autoosd.world.prediction import Action, Claim, Doubt, Prediction
+from autoosd.world.processes import Process
+from autoosd.world.snapshot import Snapshot
+
+_MOST_CLAIMS = 12
+_MOST_SHOWN = 40
+_ATTEMPTS = 4
+# What a change of each kind takes, beyond being any user. For units, that is to be root.
+_NEEDS = {"link": "net_admin", "address": "net_admin", "route": "net_admin", "module": "sys_module"}
+_NEEDS |= dict.fromkeys(("sysctl", "mount", "unit"), "sys_admin")
+_KINDS = ("file", "process", "port", *_NEEDS)
+_FILE = re.compile(
+    r"(file|dir|link)(?: ([0-7]{3,4}))?(?: (\d{1,9}:\d{1,9}))?(?: (\d{1,15}))?(?: -> (.+))?"
+)
+
+
+def _text(most: int) -> Json:
+    return {"type": "string", "maxLength": most}
+
+
+_CLAIM = {
+    "type": "object",
+    "properties": {"entry": _text(120), "value": _text(60), "basis": _text(120)},
+    "required": ["entry", "value", "basis"],
+    "additionalProperties": False,
+}
+_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "changes": {"type": "array", "items": _CLAIM, "maxItems": _MOST_CLAIMS},
+        "unknown": {"type": "array", "items": _text(120), "maxItems": 4},
+    },
+    "required": ["changes", "unknown"],
+    "additionalProperties": False,
+}
+
+
+def _shown(value: facts.Value) -> str:
+    if not isinstance(value, dict):
+        return str(value)
+    words = [
+        str(value[name]) for name in ("type", "mode", "owner", "size", "count") if name in value
+    ]
+    return " ".join(words) + (f" -> {value['target']}" if "target" in value else "")
+
+
+def _value(kind: str, text: str) -> facts.Value:
+    """As the model has put it, where it has not kept to the form."""
+    if text in ("gone", "") or (kind == "process" and text == "0"):
+        return None
+    if kind == "process" and re.fullmatch("[0-9]{1,4}", text):
+        return {"count": int(text)}
+    if kind == "file" and (parsed := _FILE.fullmatch(text)):
+        sort, mode, owner, size, target = parsed.groups()
+        fields = {"type": sort, "mode": mode and mode.zfill(4), "owner": owner, "target": target}
+        sized = {"size": int(size)} if size and sort == "file" else {}
+        return {name: value for name, value in fields.items() if value} | sized
+    return text
+
+
+def _relevant(context: Snapshot, command: str) -> Iterator[str]:
+    """The lines of the context, first those that the command names, then what is near the user."""
+    assert context.user
+    words, cwd = set(re.findall(r"[\w.-]+", command)), context.user.cwd
+    mine = {f"process:{p.name}" for p in context.processes if p.parent == context.user.pid}
+
+    def distance(entry: str) -> int:
+        kind, _, name = entry.partition(":")
+        if re.split("[/:]", name)[-1].removesuffix(".service") in words or name == cwd:
+            return 0
+        near = (
+            kind == "port" or entry in mine or (kind == "file" and posixpath.dirname(name) == cwd)
+        )
+        return 1 if near else 2 if kind == "file" and facts.is_watched(context, name) else 3
+
+    known = facts.of(context)
+    for far, entry in sorted((distance(entry), entry) for entry in known):
+        if far < 3 and facts.is_known(context, entry):
+            yield one_line(f"{entry} = {_shown(known[entry])}", 200)
+
+
+def presumption(context: Snapshot, claim: Claim, others: set[str]) -> str | None:
+    """What the claim takes for granted. `others` are the entries of the same prediction."""
+    assert context.user
+    (kind, _, name), user, known = claim.entry.partition(":"), context.user, facts.of(context)
+    if kind not in _KINDS or not name:
+        return "it names no entry"
+    if claim.basis != "user" and claim.basis not in known:
+        return "its basis is not in the context"
+    if kind in _NEEDS and _NEEDS[kind] not in user.capabilities:
+        return "it presumes a privilege that the user is not known to have"
+    if not facts.is_known(context, claim.entry):
+        return "the context does not show that entry"
+    if claim.entry not in known and (claim.new is None or kind == "sysctl"):
+        return "it presumes that the entry exists"
+    if kind == "file" and f"file:{posixpath.dirname(name)}" not in known.keys() | others:
+        return "it presumes a folder"
+    owner = claim.new.get("owner") if isinstance(claim.new, dict) else None
+    owners = (
+        {f"{user.uid}", known.get(claim.entry, {}).get("owner", "").partition(":")[0]}
+        if owner
+        else set()
+    )
+    if owner and owner.partition(":")[0] not in owners and "chown" not in user.capabilities:
+        return "it presumes that the user may give a file away"
+    return None
+
+
+def _applied(context: Snapshot, prediction: Prediction) -> Snapshot:
+    entries, files, processes = dict(context.entries), dict(context.files), context.processes
+    unknown = context.unknown | {doubt.entry: doubt.why for doubt in prediction.unknown}
+    for claim in prediction.changes:
+        (kind, _, name), new = claim.entry.partition(":"), claim.new
+        if kind == "file" and new is None:
+            files.pop(name, None)
+        elif kind == "file" and isinstance(new, dict) and {"mode", "owner"} <= new.keys():
+            uid, gid = map(int, new["owner"].split(":"))
+            rest = {key: new.get(key) for key in ("type", "size", "target")}
+            files[name] = File.trusted(mode=int(new["mode"], 8), uid=uid, gid=gid, **rest)
+        elif kind == "process" and not isinstance(new, str):
+            assert context.user
+            born = Process(pid=-1, parent=context.user.pid, name=name, uid=context.user.uid)
+            processes = [p for p in processes if p.name != name] + [born] * (new or {}).get(
+                "count", 0
+            )
+        elif kind in ("file", "process"):
+            unknown[claim.entry] = "the model has left its value open"
+        else:
+            entries = {e: value for e, value in (entries | {claim.entry: new}).items() if value}
+    return context.but(entries=entries, files=files, processes=processes, unknown=unknown)
+
+
+@dataclass
+class Guessing:
+    oracle: Oracle
+
+    def _question(self, context: Snapshot, command: str) -> Question:
+        assert context.user
+        user, system = context.user, (PACKAGE_DIR / "world/guess.txt").read_text(encoding="utf-8")
+        umask = "unknown" if user.umask is None else f"{user.umask:03o}"
+        lines = [f"user = uid {user.uid}, gid {user.gid}, umask {umask}, in {user.cwd}"]
+        ending = f"\n\nThe command:\n{command}"
+        left = self.oracle.room - Question("", system, lines[0] + ending, _SCHEMA).tokens
+        for line in map(self.oracle.clean, _relevant(context, command)):
+            if (left := left - tokens(line) - 1) < 0 or len(lines) > _MOST_SHOWN:
+                break
+            lines.append(line)
+        return Question("predict", system, "The context:\n" + "\n".join(lines) + ending, _SCHEMA)
+
+    def predict(self, context: Snapshot, action: Action) -> tuple[Prediction, Snapshot]:
+        answer: Json = {}
+        question = self._question(context, action.command)
+        if question.tokens <= self.oracle.room:
+            with suppress(AllowanceSpent):
+                answer = self.oracle.ask(
+                    question, Allowance(_ATTEMPTS, _ATTEMPTS * self.oracle.room)
+                )
+        listed, doubted = answer.get("changes"), answer.get("unknown")
+        if not isinstance(listed, list):
+            why = "the model has given no usable answer"
+            prediction = Prediction(unknown=[Doubt(entry=f"{kind}:*", why=why) for kind in _KINDS])
+            return prediction, _applied(context, prediction)
+        claims = {}
+        for item in (item for item in listed[:_MOST_CLAIMS] if isinstance(item, dict)):
+            entry, value, basis = (
+                one_line(str(item.get(key, "")), 300) for key in ("entry", "value", "basis")
+            )
+            new = _value(entry.partition(":")[0], value)
+            claims[entry] = Claim(entry=entry, new=new, basis=basis.partition(" = ")[0])
+        for claim in claims.values():
+            claim.unfounded = presumption(context, claim, set(claims))
+        names = (
+            one_line(str(name), 300)
+            for name in (doubted if isinstance(doubted, list) else [])[:_MOST_CLAIMS]
+        )
+        unknown = [
+            Doubt(entry=name, why="the model says so") for name in names if name not in claims
+        ]
+        prediction = Prediction(changes=list(claims.values()), unknown=unknown)
+        return prediction, _applied(context, prediction)

@@ -1,0 +1,1 @@
+"""The explicit predictor: rules for bash, GNU coreutils and a few system programs."""

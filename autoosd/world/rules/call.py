@@ -1,0 +1,48 @@
+"""One run of a program that has a rule."""
+
+import getopt
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from autoosd.world.rules.state import ANYTHING, EMPTY, Content, Fails, State, Unsure
+
+
+@dataclass(frozen=True)
+class Result:
+    ok: bool | None
+    output: Content = EMPTY
+
+
+UNKNOWN = Result(None, ANYTHING)
+
+
+@dataclass(frozen=True)
+class Call:
+    state: State
+    words: list[str]
+    stdin: Content
+    background: bool = False
+
+    def options(self, letters: str, least: int = 1) -> tuple[dict[str, str], list[str]]:
+        """With the operands. An option that is not among `letters` may mean anything."""
+        try:
+            given, operands = getopt.gnu_getopt(self.words[1:], letters)
+        except getopt.GetoptError as error:
+            raise Unsure(f"there is no rule for {self.words[0]}'s option {error.opt}") from None
+        if len(operands) < least or "-" in operands:
+            raise Unsure(f"there is no rule for {self.words[0]} with these operands")
+        return {name[1]: value for name, value in given}, operands
+
+
+Rule = Callable[[Call], Result]
+
+
+def for_each(names: Iterable[str], act: Callable[[str], object]) -> Result:
+    """It goes on after a failure, and fails in the end. `act` may also fail by returning False."""
+    ok = True
+    for name in names:
+        try:
+            ok &= act(name) is not False
+        except Fails:
+            ok = False
+    return Result(ok)

@@ -1,0 +1,226 @@
+"""The machine as the rules imagine it, with all that they doubt."""
+
+import copy
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from autoosd.errors import InputError
+from autoosd.world import facts, filetree
+from autoosd.world.filetree import File, FileType
+from autoosd.world.prediction import Claim, Doubt, Prediction
+from autoosd.world.processes import Process
+from autoosd.world.snapshot import Snapshot, why_unknown
+
+_LARGEST_DATA = 1 << 16
+PRIVILEGED = ("unit", "mount", "link", "address", "route", "device", "taint", "module", "sysctl")
+
+
+class Unsure(Exception):
+    """The context does not tell what happens next."""
+
+
+class Outside(Unsure):
+    """It happens outside the watched folders."""
+
+
+class Fails(Exception):
+    """A system call is certain to fail."""
+
+
+class Missing(Fails):
+    """For want of the file, which `rm -f` does not mind."""
+
+
+@dataclass(frozen=True)
+class Content:
+    size: int | None = None
+    hash: str | None = None
+    data: bytes | None = None
+
+    @classmethod
+    def of(cls, data: bytes) -> "Content":
+        return cls(len(data), filetree.digest(data), data if len(data) <= _LARGEST_DATA else None)
+
+    def __add__(self, other: "Content") -> "Content":
+        if 0 in (self.size, other.size):
+            return other if self.size == 0 else self
+        if self.data is not None and other.data is not None:
+            return Content.of(self.data + other.data)
+        return Content(None if self.size is None or other.size is None else self.size + other.size)
+
+
+EMPTY, ANYTHING = Content.of(b""), Content()
+
+
+@dataclass(frozen=True)
+class Inode:
+    type: FileType
+    mode: int
+    uid: int
+    gid: int
+    content: Content = ANYTHING
+    target: str | None = None
+    shared: str | None = None  # the same for all names of one file
+    acl: bool = False
+
+    @classmethod
+    def of(cls, file: File) -> "Inode":
+        content = EMPTY if file.size == 0 else Content(file.size, file.hash)
+        return cls(
+            file.type, file.mode, file.uid, file.gid, content, file.target, file.inode, file.acl
+        )
+
+    def as_file(self, hashed: bool) -> File:
+        content = self.content if self.type == "file" else ANYTHING
+        same = {
+            name: getattr(self, name) for name in ("type", "mode", "uid", "gid", "target", "acl")
+        }
+        digest = content.hash if hashed else None
+        return File.trusted(**same, size=content.size, hash=digest, inode=self.shared)
+
+
+class State:
+    def __init__(self, context: Snapshot) -> None:
+        if not context.user:
+            raise InputError("the context names no user", "take it with `world snapshot`")
+        self.context, self.user = context, context.user
+        self.files = {path: Inode.of(file) for path, file in context.files.items()}
+        self.children: dict[str, set[str]] = defaultdict(set)
+        for path in self.files.keys() - {"/"}:
+            self.children[posixpath.dirname(path)].add(path)
+        self.entries, self.doubts = dict(context.entries), dict(context.unknown)
+        self.processes = list(context.processes)
+        self.cwd, self.linked, self.umask = self.user.cwd, self.user.linked, self.user.umask
+        self.variables = {"HOME": self.user.home}
+        if self.user.last_job:
+            self.variables["!"] = str(self.user.last_job)
+        self.doing = ""  # the command, which starts each basis
+        self.bases: dict[str, str] = {}  # for each entry that a rule has set
+        # Paths, in order, for finding races. A folder's with a slash stands for its listing.
+        self.looked_at: list[str] = []
+        self.written: list[str] = []
+
+    def fork(self) -> "State":
+        other = copy.copy(self)
+        for name in ("files", "entries", "doubts", "processes", "variables", "bases"):
+            setattr(other, name, copy.copy(getattr(self, name)))
+        other.children = defaultdict(set, {k: set(names) for k, names in self.children.items()})
+        return other
+
+    def join(self, other: "State", why: str) -> None:
+        """Keep what holds in both."""
+        self.doubts = other.doubts | self.doubts
+        for entry in self.bases.keys() | other.bases.keys():
+            if self._value(entry) != other._value(entry):
+                self.doubt(why, entry, *([f"{entry}/*"] if entry.startswith("file:") else []))
+        for name in ("cwd", "umask"):
+            if getattr(self, name) != getattr(other, name):
+                setattr(self, name, None)
+        self.linked |= other.linked
+        self.variables = dict(self.variables.items() & other.variables.items())
+
+    def _value(self, entry: str) -> object:
+        kind, _, name = entry.partition(":")
+        if kind == "process":
+            return [process for process in self.processes if process.name == name]
+        return self.files.get(name) if kind == "file" else self.entries.get(entry)
+
+    def doubt(self, why: str, *entries: str) -> None:
+        for entry in entries:
+            self.doubts.setdefault(entry, why)
+
+    def doubt_all(self, why: str, as_root: bool = False) -> None:
+        """All that a program of this user could change."""
+        powerful = as_root or self.user.uid == 0 or self.user.capabilities
+        kinds = ("file", "process", "port", *(PRIVILEGED if powerful else ()))
+        self.doubt(why, *(f"{kind}:*" for kind in kinds))
+
+    def require_known(self, entry: str) -> None:
+        if why := why_unknown(self.doubts, entry):
+            raise Unsure(why)
+
+    def can(self, capability: str) -> bool:
+        return capability in self.user.capabilities
+
+    def value(self, entry: str) -> str | None:
+        self.require_known(entry)
+        return self.entries.get(entry)
+
+    def _note(self, entry: str, why: str) -> None:
+        self.bases[entry] = f"{self.doing}: {why}"
+
+    def set(self, entry: str, value: str | None, why: str) -> None:
+        self._note(entry, why)
+        self.entries.pop(entry, None)
+        if value is not None:
+            self.entries[entry] = value
+
+    def under(self, prefix: str) -> list[str]:
+        return [entry for entry in self.entries if entry.startswith(prefix)]
+
+    def put(self, path: str, inode: Inode | None, why: str) -> None:
+        self._note(f"file:{path}", why)
+        self.written.append(path)
+        parent = posixpath.dirname(path)
+        if (inode is None) == (path in self.files):
+            self.written.append(parent.rstrip("/") + "/")
+        if inode:
+            self.files[path] = inode
+            self.children[parent].add(path)
+        else:
+            del self.files[path]
+            self.children[parent].discard(path)
+            if self.cwd and f"{self.cwd}/".startswith(f"{path}/"):
+                self.cwd = None
+
+    def alter(self, path: str, why: str, **fields: object) -> None:
+        """Under each of the file's names."""
+        inode = self.files[path]
+        names = (
+            [p for p, i in self.files.items() if i.shared == inode.shared]
+            if inode.shared
+            else [path]
+        )
+        for name in names:
+            self.put(name, replace(inode, **fields), why)  # type: ignore[arg-type]
+
+    def start(self, process: Process, why: str) -> None:
+        self.processes.append(process)
+        self._note(f"process:{process.name}", why)
+        for port in process.ports:
+            self.set(port, "listening", why)
+
+    def end(self, process: Process, why: str) -> None:
+        self.processes.remove(process)
+        self._note(f"process:{process.name}", why)
+        for port in set(process.ports) - {port for other in self.processes for port in other.ports}:
+            self.set(port, None, why)
+
+    def following(self) -> Snapshot:
+        last_job = self.variables.get("!")
+        standing = {"cwd": self.cwd, "linked": self.linked, "umask": self.umask}
+        return self.context.but(
+            entries=self.entries,
+            files={path: inode.as_file(self.context.hashed) for path, inode in self.files.items()},
+            processes=self.processes,
+            unknown=self.doubts,
+            user=self.user.but(**standing, last_job=int(last_job) if last_job else None),
+        )
+
+    def prediction(self, succeeds: bool | None) -> Prediction:
+        unknown = [Doubt(entry=entry, why=why) for entry, why in sorted(self.doubts.items())]
+        return Prediction(changes=list(self._claims()), unknown=unknown, succeeds=succeeds)
+
+    def _claims(self) -> Iterator[Claim]:
+        old, counts = facts.of(self.context), Counter(process.name for process in self.processes)
+        for entry, basis in sorted(self.bases.items()):
+            kind, _, name = entry.partition(":")
+            new: facts.Value = self.entries.get(entry)
+            if kind == "file" and name in self.files:
+                new = facts.of_file(self.files[name].as_file(self.context.hashed))
+            elif kind == "process" and counts[name]:
+                new = {"count": counts[name]}
+            if new != old.get(entry) and not why_unknown(self.doubts, entry):
+                yield Claim(entry=entry, new=new, basis=basis)

@@ -1,0 +1,172 @@
+"""The system's entries in a snapshot. With `lasting`, only those that a reboot brings back."""
+
+import os
+import re
+import socket
+import stat
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from autoosd.errors import AutoosdError
+from autoosd.host import files, hardware, systemd
+
+Entries = Iterator[tuple[str, str]]
+NeededBy = dict[str, list[str]]
+_RESTLESS = re.compile(r"ns_last_pid|perf_event_max_sample_rate|binfmt_misc|stat_refresh")
+_SESSION_UNITS = ("autoosd", "user@", "getty@", "serial-getty@")
+_ON_DEMAND_FILE_SYSTEMS = ("binfmt_misc", "nsfs", "fuse.")
+_ON_DEMAND_MOUNTS = ("/run/", "/media/", "/sys/kernel/debug/", "/var/lib/docker/")
+_SHORT_LIVED_LINKS = ("veth",)
+_IFA_F_TEMPORARY = 0x01
+_MAIN_TABLE = 254
+# Only the bits that mean damage. An unsigned module, for one, does not.
+_TAINTS = {4: "machine-check", 5: "bad-page", 7: "oops", 9: "warning", 14: "soft-lockup"}
+
+
+def units(lasting: bool, needed_by: NeededBy | None = None) -> Entries:
+    if not (lasting or systemd.is_init()):
+        raise AutoosdError("systemd is not this machine's init", "")
+    ties = ("RequiredBy", *(() if lasting else ("BoundBy", "ConsistsOf", "TriggeredBy")))
+    for unit in systemd.unit_properties("*.service", "Id", "SubState", "WantedBy", *ties):
+        entry, tied = f"unit:{unit['Id']}", " ".join(unit.get(tie, "") for tie in ties).split()
+        # A service that nothing wants was started on demand, and need not come back by itself.
+        wanted = (unit.get("WantedBy") or tied) and not unit["Id"].startswith(_SESSION_UNITS)
+        if (unit["SubState"] == "running" and wanted) or (
+            unit["SubState"] != "dead" and not lasting
+        ):
+            yield entry, unit["SubState"]
+            if tied and needed_by is not None:
+                needed_by[entry] = [f"unit:{name}" for name in tied]
+    for name in systemd.failed_units():
+        yield f"unit:{name}", "failed"
+
+
+def modules(needed_by: NeededBy) -> Entries:
+    for line in (files.read_attribute(Path("/proc/modules")) or "").splitlines():
+        name, _, count, users, *_ = line.split()
+        if count != "0":
+            named = [f"module:{user}" for user in users.split(",") if user not in ("", "-")]
+            needed_by[f"module:{name}"] = named
+        yield f"module:{name}", "loaded"
+
+
+def settable_sysctls() -> Iterator[tuple[str, str]]:
+    """Each one's entry and path, but for each link's own, and those that move by themselves."""
+    for folder, subfolders, names in os.walk("/proc/sys"):
+        if folder.endswith(("/conf", "/neigh")):
+            subfolders[:] = set(subfolders) & {"all", "default"}
+        for path in (f"{folder}/{name}" for name in names):
+            entry = "sysctl:" + path.removeprefix("/proc/sys/").replace("/", ".")
+            with suppress(OSError):
+                if os.stat(path).st_mode & 0o600 == 0o600 and not _RESTLESS.search(entry):  # noqa: PTH116
+                    yield entry, path
+
+
+def sysctls(unknown: dict[str, str]) -> Entries:
+    for entry, path in settable_sysctls():
+        try:
+            with open(path, "rb", 0) as file:  # noqa: PTH123
+                if os.fstat(file.fileno()).st_mode & stat.S_IROTH:
+                    yield entry, " ".join(os.fsdecode(file.read(4096)).split())
+                else:
+                    unknown[entry] = "only root may read it, and some such are keys"
+        except OSError as error:
+            unknown[entry] = f"{error.strerror}"
+
+
+def devices(needed_by: NeededBy | None = None) -> Entries:
+    # Counted for each driver, since buses number their devices in the order of probing.
+    counts = Counter[str]()
+    for binding in hardware.bindings():
+        counts[name := f"{binding.bus}:{binding.driver}"] += 1
+        yield (entry := f"device:{name}:{counts[name]}"), "bound"
+        if needed_by is not None:
+            for driver in {binding.driver, binding.module or binding.driver}:
+                needed_by.setdefault(f"driver:{driver.replace('-', '_')}", []).append(entry)
+            needed_by[entry] = list(_served(binding))
+
+
+def _served(binding: hardware.Binding) -> Iterator[str]:
+    """The links and the mounts that lie below the device."""
+    device = (hardware.SYSFS / "bus" / binding.bus / "devices" / binding.device).resolve()
+    for link in hardware.SYSFS.glob("class/net/*"):
+        if link.resolve().is_relative_to(device):
+            yield f"link:{link.name}"
+    for line in (files.read_attribute(Path("/proc/self/mountinfo")) or "").splitlines():
+        number, _, place = line.split()[2:5]
+        if any(
+            disk.is_relative_to(device) for disk in _disks(hardware.SYSFS / "dev/block" / number)
+        ):
+            yield f"mount:{place}"
+
+
+def _disks(block: Path) -> Iterator[Path]:
+    """Through LVM, RAID and encryption."""
+    if block.exists():
+        yield block.resolve()
+        for lower in block.glob("slaves/*"):
+            yield from _disks(lower)
+
+
+def taints() -> Entries:
+    mask = int(files.read_attribute(Path("/proc/sys/kernel/tainted")) or 0)
+    yield from ((f"taint:{name}", "failed") for bit, name in _TAINTS.items() if mask >> bit & 1)
+
+
+def mounts(lasting: bool) -> Entries:
+    for mount in psutil.disk_partitions(all=True):
+        if not lasting or not (
+            mount.fstype.startswith(_ON_DEMAND_FILE_SYSTEMS)
+            or mount.mountpoint.startswith(_ON_DEMAND_MOUNTS)
+        ):
+            access = "ro" if "ro" in mount.opts.split(",") else "rw"
+            yield f"mount:{mount.mountpoint}", f"{mount.fstype} {access}"
+
+
+def listeners() -> Iterator[tuple[str, int, int | None]]:
+    """Each one's entry, port and process."""
+    for connection in psutil.net_connections("inet"):
+        tcp = connection.type == socket.SOCK_STREAM
+        listening = connection.status == psutil.CONN_LISTEN if tcp else not connection.raddr
+        if listening and connection.laddr:
+            port = connection.laddr.port
+            yield f"port:{'tcp' if tcp else 'udp'}:{port}", port, connection.pid
+
+
+def ports(lasting: bool) -> Entries:
+    # A port from the ephemeral range gets another number at each boot.
+    local_range = files.read_attribute(Path("/proc/sys/net/ipv4/ip_local_port_range"))
+    first, last = map(int, (local_range or "32768 60999").split())
+    for entry, port, _ in listeners():
+        if not (lasting and first <= port <= last):
+            yield entry, "listening"
+
+
+def network(lasting: bool, needed_by: NeededBy | None = None) -> Entries:
+    from pyroute2 import IPRoute  # slow to import, and most commands take no snapshot
+
+    with IPRoute() as netlink:
+        names = {}
+        for link in netlink.get_links():
+            kind = (info := link.get_attr("IFLA_LINKINFO")) and info.get_attr("IFLA_INFO_KIND")
+            up = link["state"] == "up" and link.get_attr("IFLA_OPERSTATE") in ("UP", "UNKNOWN")
+            if not lasting or (up and kind not in _SHORT_LIVED_LINKS):
+                names[link["index"]] = name = link.get_attr("IFLA_IFNAME")
+                yield f"link:{name}", "up" if up else "down"
+                if kind and needed_by is not None:
+                    needed_by.setdefault(f"driver:{kind}", []).append(f"link:{name}")
+        for address in netlink.get_addr():
+            private = address["family"] == socket.AF_INET6 and address["flags"] & _IFA_F_TEMPORARY
+            text = address.get_attr("IFA_LOCAL") or address.get_attr("IFA_ADDRESS")
+            # A link-local address follows the MAC address, which many boards draw at each boot.
+            if address["index"] in names and not private and not text.startswith("fe80:"):
+                yield f"address:{names[address['index']]}:{text}", f"/{address['prefixlen']}"
+        for route in netlink.get_routes():
+            if route["table"] == _MAIN_TABLE and (name := names.get(route.get_attr("RTA_OIF"))):
+                anywhere = "::" if route["family"] == socket.AF_INET6 else "0.0.0.0"
+                target = f"{route.get_attr('RTA_DST') or anywhere}/{route['dst_len']}"
+                yield f"route:{name}:{target}", f"via {route.get_attr('RTA_GATEWAY') or 'link'}"
