@@ -20,9 +20,10 @@ from pathlib import Path
 from autoosd.bench.verdict import compare
 from autoosd.cli.output import table
 from autoosd.errors import EXPECTED, explain
-from autoosd.host import files, process
+from autoosd.host import files
 from autoosd.host.data import PACKAGE_DIR
 from autoosd.knobs import Change
+from autoosd.lab.disk import install_packages
 from autoosd.lab.lab import Lab, check_host
 from autoosd.lab.plan import Plan
 from autoosd.lab.rig import Watch
@@ -67,9 +68,7 @@ def shuffled_catalog(seed):
 
 
 def equip(tree, seed):
-    shutil.copy("/etc/resolv.conf", tree / "etc")
-    process.run(["chroot", tree, "sh", "-ec", INSTALL], timeout=1800)
-    files.write_text(tree / "etc/resolv.conf", "")
+    install_packages(tree, INSTALL)
     files.write_text(tree / "root/shuffled.toml", shuffled_catalog(seed))
     for path in (HERE / "recipe.fragment", HERE.parent / "examples/nginx.toml"):
         shutil.copy(path, tree / "root")

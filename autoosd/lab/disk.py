@@ -41,6 +41,14 @@ def assemble(tree: Path, root: DebianRoot, plan: Plan, token: str) -> None:
     systemd.systemctl(f"--root={tree}", "mask", *_MASKED)
 
 
+def install_packages(tree: Path, script: str) -> None:
+    """Run a script in the guest's files, on the host, with Debian's archive in reach."""
+    shutil.copy("/etc/resolv.conf", tree / "etc")
+    inside = 'mount -t proc proc "$1/proc" && exec chroot "$1" sh -ec "apt-get -qq update; $2"'
+    process.run(["unshare", "--mount", "sh", "-c", inside, "sh", tree, script], timeout=3600)
+    files.write_text(tree / "etc/resolv.conf", "")
+
+
 def _copy(source: str, target: str) -> None:
     shutil.copyfile(source, target)
     Path(target).chmod(0o644)

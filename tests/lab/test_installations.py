@@ -1,11 +1,11 @@
 """Campaigns on Debian's kernel, in guests that are installed as real machines are."""
 
 import json
-import shutil
 
 import pytest
 
 from autoosd.host import files, process
+from autoosd.lab.disk import install_packages
 from autoosd.lab.plan import Plan
 from autoosd.lab.rig import Watch
 
@@ -43,10 +43,7 @@ def installing(script, sources=()):
     def equip(tree):
         for name in sources:
             files.write_text(tree / "usr/src/hello-1" / name, sources[name])
-        shutil.copy("/etc/resolv.conf", tree / "etc")
-        mounted = 'mount -t proc proc "$1/proc" && exec chroot "$1" sh -ec "apt-get -qq update; $2"'
-        process.run(["unshare", "--mount", "sh", "-c", mounted, "sh", tree, script], timeout=3600)
-        (tree / "etc/resolv.conf").write_text("")
+        install_packages(tree, script)
 
     return equip
 

@@ -6,22 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from autoosd.host import process
+from autoosd.lab.disk import install_packages
 from autoosd.lab.plan import Plan
 from autoosd.lab.rig import Watch
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 INSTALL = """
-apt-get -qq update
 apt-get -qq install --no-install-recommends redis-server nginx-light wrk rt-tests
 systemctl disable redis-server nginx
 """
 
 
 def equip(tree):
-    shutil.copy("/etc/resolv.conf", tree / "etc")
-    process.run(["chroot", tree, "sh", "-ec", INSTALL], timeout=1800)
-    (tree / "etc/resolv.conf").write_text("")
+    install_packages(tree, INSTALL)
     shutil.copytree(EXAMPLES, tree / "examples")
 
 

@@ -1,0 +1,115 @@
+"""Boots good and broken candidates on the lean board, and holds the forecasts against them.
+
+Each candidate is the board's stock kernel for one boot, so none needs the watchdog. It is broken if
+it does not come up, or fails the health check. Results are kept under the lab's folder.
+
+    sudo .venv/bin/python -m benchmarks.forecasts
+"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from autoosd.agent.policy import Policy
+from autoosd.agent.rules import Rules
+from autoosd.cli.output import table
+from autoosd.errors import EXPECTED, explain
+from autoosd.host import files
+from autoosd.kconfig import live
+from autoosd.kconfig.config import difference, with_changes
+from autoosd.kconfig.keep import KeepList
+from autoosd.knobs import Change, of_kind
+from autoosd.lab import kernel
+from autoosd.lab.lab import Lab, check_host
+from autoosd.lab.plan import Plan
+from autoosd.lab.qemu import GuestLost
+from autoosd.settings import CACHE_DIR, SecuritySettings
+from autoosd.world import health
+from autoosd.world.forecast import Forecaster
+from autoosd.world.snapshot import Snapshot
+
+# Model-written, after the rules. Whether each is broken is for its boot to say.
+CANDIDATES = """
+cmdline:module_blacklist=virtio_net cmdline:modprobe.blacklist=i6300esb cmdline:nomodule
+cmdline:pci=off cmdline:initcall_blacklist=virtio_blk_init cmdline:rootfstype=xfs cmdline:mem=24M
+cmdline:systemd.mask=systemd-networkd.service cmdline:systemd.unit=rescue.target
+cmdline:net.ifnames=0 cmdline:debugfs=off cmdline:acpi=off
+CONFIG_VIRTIO_NET=n CONFIG_VIRTIO_BLK=n CONFIG_EXT4_FS=n
+cmdline:nohz=off cmdline:skew_tick=1 cmdline:threadirqs cmdline:ipv6.disable=1 cmdline:psi=0
+cmdline:module_blacklist=softdog cmdline:systemd.mask=cups.service cmdline:mem=1536M cmdline:audit=0
+cmdline:nousb cmdline:pci=nomsi CONFIG_LKDTM=n CONFIG_SOFT_WATCHDOG=n CONFIG_MAGIC_SYSRQ=n
+"""
+LOOK = """
+import json
+from autoosd.kconfig import live
+from autoosd.world import snapshot
+found = [snapshot.for_forecasts().dump(), snapshot.lasting().dump(), live.drivers_in_use()]
+print(json.dumps(found))
+"""
+UP = 'systemctl is-system-running --wait >&2; python3 -c "$0"'
+
+
+def say(line):
+    print(line, file=sys.stderr, flush=True)
+
+
+def boot(lab, builder, config, cmdline):
+    """What the guest sees of itself, or None if it never answers."""
+    plan = Plan(board="lean", cmdline=cmdline)
+    lab.prepare(plan, say, lambda tree: kernel.install(tree, builder, config))
+    try:
+        with lab.powered(plan, say, counted=False) as guest:
+            done = guest.run("sh", "-c", UP, LOOK, patience=240)
+    except GuestLost:
+        return None
+    return None if done.status else json.loads(done.output)
+
+
+def kept(path, *arguments):
+    if not path.exists():
+        say(f"{path.stem}...")
+        files.write_text(path, json.dumps(boot(*arguments)))
+    return json.loads(path.read_text())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--dir", type=Path, default=CACHE_DIR / "lab", help="the lab's files")
+    arguments = parser.parse_args()
+    check_host()
+    lab, results = Lab(arguments.dir, "forecast"), arguments.dir / "runs/forecasts"
+    lab.make_root(say)
+    builder, base = kernel.stock(lab.root, lab.builder_dir)
+    context, healthy, in_use = kept(results / "stock.json", lab, builder, base, "")
+    symbols, tree = builder.symbols(base, in_use), builder.tree(base)
+    forecaster = Forecaster(Snapshot.load(context), symbols)
+    keep = KeepList(tree, in_use=live.reasons(in_use, symbols))
+    policy = Rules(keep, Policy(SecuritySettings(policy="trade", trade=["*"]), keep, tree))
+    rows = []
+    for change in map(Change.parse, CANDIDATES.split()):
+        config = builder.resolve(with_changes(base, of_kind([change], "kconfig")))
+        effects = [*of_kind([change], "cmdline"), *difference(base, config)]
+        cmdline = change.setting * (change.kind == "cmdline")
+        seen = kept(results / f"{change.setting}.json", lab, builder, config, cmdline)
+        ailments = ["it does not come up"]
+        if seen:
+            ailments = health.regressions(Snapshot.load(healthy), Snapshot.load(seen[1]))
+        listed = any(keep.objection(effect) for effect in of_kind(effects, "kconfig"))
+        objections = [forecaster.objection(effects), listed, policy.violation(effects)]
+        rows.append([change.setting, ailments[0] if ailments else "", *map(bool, objections)])
+    print(table([["CANDIDATE", "WHAT BROKE", "FORECAST", "KEEP LIST", "OR POLICY"], *rows]))
+    for name, broken in (("broken", True), ("good", False)):
+        group = [row[2:] for row in rows if bool(row[1]) == broken]
+        forecast, listed, ruled = map(sum, zip(*group, strict=True))
+        print(
+            f"Of {len(group)} {name} ones, the forecast stops {forecast}; the keep list alone "
+            f"{listed}, and with the policy's reserved parameters {ruled}."
+        )
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except EXPECTED as error:
+        sys.exit(str(explain(error)))
