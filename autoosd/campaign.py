@@ -154,6 +154,13 @@ class Driver:
     def _tidy(self, trials: list[Trial], keep_baseline: bool) -> None:
         bests = filter(None, (champion(trials), self.planner.champion(trials)))
         keep = [best.kernels["candidate"] for best in bests]
+        # A rollout promotes it next, and the next lease may want the same baseline.
+        keep += [
+            k
+            for t in trials
+            if t.purpose == "sample" and t.outcome == "measured"
+            for k in t.kernels.values()
+        ]
         if (promotion := promotions.stored(self.store.directory).load()) and not promotion.dropped:
             keep.append(promotion.kernel)
         if keep_baseline:
@@ -183,9 +190,10 @@ class Driver:
         result = f"trial {best.id} is champion, {best.against_stock}" if best else "no champion"
         leave(self.store, campaign, campaign.status, campaign.note)
         message = f"campaign {campaign.id} {campaign.status}: {campaign.note}; {result}"
-        notices.post(
-            self.store.directory,
-            "attention" if campaign.status == "failed" else "finished",
-            message,
-        )
+        if campaign.status == "failed" or not campaign.lease:
+            notices.post(
+                self.store.directory,
+                "attention" if campaign.status == "failed" else "finished",
+                message,
+            )
         report(Event.CAMPAIGN_ENDED, message, status=campaign.status)

@@ -52,12 +52,31 @@ def find_source(settings: Settings) -> Path:
     )
 
 
+def _is_built_for(settings: Settings) -> bool:
+    return bool(settings.builder or (settings.fleet.url and not settings.build.source))
+
+
+def _source_version(settings: Settings) -> str:
+    stated = configs.source_version(image.stock_config(settings.stock))
+    return stated or kernel.release().partition("-")[0]
+
+
+def source_target(settings: Settings) -> str:
+    return f"{_source_version(settings)} {this_arch().kbuild}"
+
+
 def choose_builder(settings: Settings) -> Builder:
     build = settings.build
     if settings.builder:
         from autoosd.build.remote import RemoteBuilder  # httpx is slow to import
 
         return RemoteBuilder(settings.builder, build.cache_dir)
+    if _is_built_for(settings):
+        from autoosd.uplink import builder, connection, enrolment
+
+        own = enrolment.current(STATE_DIR)
+        hub = connection.Connection(settings.fleet, own.credential)
+        return builder.HubBuilder(hub, own.public_key, source_target(settings), build.cache_dir)
     source = find_source(settings)
     account = Account.named(
         build.user, f"correct build.user; `autoosctl install` adds {BUILD_USER}"
@@ -66,8 +85,7 @@ def choose_builder(settings: Settings) -> Builder:
 
 
 def check_match(toolchain: Toolchain, settings: Settings) -> None:
-    wanted = configs.source_version(image.stock_config(settings.stock))
-    wanted = wanted or kernel.release().partition("-")[0]
+    wanted = _source_version(settings)
     if (toolchain.version, toolchain.arch) != (wanted, this_arch().kbuild):
         raise AutoosdError(
             f"the source is Linux {toolchain.version} for {toolchain.arch}, and this machine "
@@ -89,7 +107,7 @@ class Doctor:
         self._settings, self._last_drill = settings, last_drill
         self._state_dir, self._root = state_dir, root
 
-    def examine(self, up_to: Kind = "kconfig") -> list[Check]:
+    def examine(self, up_to: Kind = "kconfig", with_builder: bool = True) -> list[Check]:
         steps: dict[Kind, list[Callable[[], str]]] = {
             "sysctl": [self.machine, self.systemd, self.suite, self.disk],
             "cmdline": [
@@ -100,12 +118,13 @@ class Doctor:
                 self.watchdog,
                 self.drill,
             ],
-            "kconfig": [self.lockdown, self.modules, self.selinux, self.initramfs, self.source],
+            "kconfig": [self.lockdown, self.modules, self.selinux, self.initramfs],
         }
         wanted = KINDS[: KINDS.index(up_to) + 1]
         checks = [self._run(check, kind) for kind in wanted for check in steps[kind]]
-        if up_to == "kconfig" and checks[-1].ok:  # only a source can say
-            checks.append(self._run(self.toolchain, up_to))
+        if up_to == "kconfig" and with_builder:
+            checks.append(self._run(self.source, up_to))
+            checks += [self._run(self.toolchain, up_to)] if checks[-1].ok else []
         return checks
 
     @staticmethod
@@ -241,12 +260,14 @@ class Doctor:
         if not settings.campaign.kconfig:
             raise AutoosdError("builds are turned off", "set campaign.kconfig = true")
         builder = self._builder
-        if not settings.builder:
+        if not _is_built_for(settings):
             missing = [tool for tool in kbuild.TOOLS if not process.which(tool)]
             if missing := missing or traps.missing_programs(self._config):
                 raise AutoosdError(f"a build needs {', '.join(missing)}", "install what is missing")
         check_match(toolchain := builder.toolchain(), settings)
-        return f"Linux {toolchain.version}, built {'remotely' if settings.builder else 'here'}"
+        return (
+            f"Linux {toolchain.version}, built {'remotely' if _is_built_for(settings) else 'here'}"
+        )
 
     def toolchain(self) -> str:
         stock, builder, build = self._config, self._builder, self._settings.build

@@ -98,6 +98,15 @@ class BuilderSettings(Model):
     ca_file: Path | None = None
 
 
+class FleetSettings(Model):
+    url: str | None = None
+    token_file: Path | None = None
+    ca_file: Path | None = None
+    plain_http: bool = False
+    name: str | None = Field(default=None, min_length=1, max_length=200)
+    labels: dict[str, str] = {}
+
+
 class StockSettings(Model):
     image: Path | None = None
     initrd: Path | None = None
@@ -168,6 +177,7 @@ class Settings(Model):
     bench: BenchSettings = BenchSettings()
     build: BuildSettings = BuildSettings()
     builder: BuilderSettings | None = None
+    fleet: FleetSettings = FleetSettings()
     stock: StockSettings = StockSettings()
     watchdog: WatchdogSettings = WatchdogSettings()
     health: HealthSettings = HealthSettings()
@@ -235,7 +245,9 @@ def _check_text(settings: Settings) -> None:
     if settings.security.policy == "trade" and not settings.security.trade:
         raise SchemaError("security.trade: the policy `trade` needs the names of some defences")
     if settings.builder:
-        _check_url("builder.url", settings.builder.url)
+        check_url("builder.url", settings.builder.url)
+    if settings.fleet.url:
+        check_url("fleet.url", settings.fleet.url)
     for module in settings.build.modules:
         if not re.fullmatch(r"[\w-]+", module, re.ASCII):
             raise SchemaError(f"build.modules: {module!r} is not a module's name")
@@ -275,7 +287,7 @@ def _check_bench(settings: Settings) -> None:
 
 
 def _check_llm(llm: LlmSettings) -> None:
-    _check_url("llm.base_url", llm.base_url)
+    check_url("llm.base_url", llm.base_url)
     if llm.search_tokens < llm.search_calls * _LEAST_PROMPT_TOKENS:
         raise SchemaError(f"llm.search_tokens: give each call at least {_LEAST_PROMPT_TOKENS}")
     if llm.daily_cost is not None and None in (llm.prompt_price, llm.reply_price):
@@ -284,7 +296,7 @@ def _check_llm(llm: LlmSettings) -> None:
         raise SchemaError("llm.api_version: it is for Azure, whose llm.api is `openai`")
 
 
-def _check_url(name: str, url: str) -> None:
+def check_url(name: str, url: str) -> None:
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

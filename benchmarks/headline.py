@@ -49,7 +49,7 @@ print(json.dumps([trial.dump() for trial in store.trials(store.campaign())]))
 """
 TRY = """
 import json, sys
-from autoosd.cli.steering import STATE_DIR, Request, request
+from autoosd.trial.control import STATE_DIR, Request, request
 request(STATE_DIR, Request.load({"purpose": "try", "given": json.loads(sys.argv[1])}))
 """
 ENDED = r"^campaign \d+ (finished|failed)"

@@ -7,7 +7,7 @@ manuals:
 	PYTHONPATH=. python3 -B packaging/manuals.py build/manuals
 
 install:
-	install -Dm644 -t $(DESTDIR)$(UNITDIR) systemd/*.service
+	install -Dm644 -t $(DESTDIR)$(UNITDIR) systemd/*.service packaging/autoos-hub.service
 	install -Dm644 systemd/autoosd.sysusers $(DESTDIR)/usr/lib/sysusers.d/autoosd.conf
 	install -Dm644 -t $(DESTDIR)/usr/lib/systemd/catalog systemd/autoosd.catalog
 	install -Dm644 -t $(DESTDIR)/etc/autoosd build/manuals/autoosd.toml

@@ -12,9 +12,11 @@ from pathlib import Path
 
 from autoosd import __version__
 from autoosd.cli.main import make_parser
+from autoosd.hub import main as hub
 from autoosd.settings import Settings
 
 TOP = Path(__file__).parents[1]
+SHARED = ("json", "settings", "state_dir")
 SETTING = re.compile(r"^\| `(\w+)\.(\w+)` \| (.+?) \| (.+) \|$", re.MULTILINE)
 
 
@@ -47,9 +49,9 @@ def options(parser):
     return [action for action in parser._actions if action.option_strings]
 
 
-def own_arguments(parser):
+def own_arguments(parser, shared=()):
     kept = (a for a in parser._actions if not isinstance(a, argparse._SubParsersAction))
-    return [a for a in kept if a.dest not in ("help", "json", "settings", "state_dir")]
+    return [a for a in kept if a.dest not in ("help", *shared)]
 
 
 def usage(action):
@@ -57,12 +59,12 @@ def usage(action):
     return " ".join([*action.option_strings, *([] if action.nargs == 0 else [value])])
 
 
-def autoosctl_page():
-    for words, parser in commands(make_parser()):
+def commands_page(program, shared=()):
+    for words, parser in commands(program):
         if words and parser.get_default("handler"):
             summary = parser.description[0].upper() + parser.description[1:]
             yield from (".TP", roff(f"`{' '.join(words)}`"), roff(f"{summary}."), ".RS")
-            for action in own_arguments(parser):
+            for action in own_arguments(parser, shared):
                 yield from (".TP", roff(f"`{usage(action)}`"), roff(action.help))
             yield ".RE"
 
@@ -115,7 +117,8 @@ def completion():
 
 def write(folder):
     texts = {
-        "autoosctl.8": page("autoosctl", 8, autoosctl_page()),
+        "autoosctl.8": page("autoosctl", 8, commands_page(make_parser(), SHARED)),
+        "autoos-hub.8": page("autoos-hub", 8, commands_page(hub.make_parser())),
         "autoosd.8": page("autoosd", 8, []),
         "autoosd.toml.5": page("autoosd.toml", 5, settings_page()),
         "autoosd.toml": "\n".join([*settings_file(), ""]),

@@ -42,6 +42,7 @@ def test_the_shipped_settings_change_nothing_and_show_the_true_defaults(written,
         ("autoosctl.8", "lab run Run a campaign on it"),
         ("autoosctl.8", "--format fragment|cmdline"),
         ("autoosd.toml.5", "timeout_seconds (default: 300) From 30 to 600."),
+        ("autoos-hub.8", "--behind-proxy a proxy provides TLS"),
         ("autoosd.8", "/etc/autoosd/notify.d/"),
     ],
 )
@@ -53,9 +54,11 @@ def test_a_man_page_renders_with_no_warning(written, name, line):
 
 
 def test_every_command_is_in_the_manual_and_every_argument_has_help():
-    manual = (TOP / "docs/commands.md").read_text()
+    manual = (TOP / "docs/commands.md").read_text() + (TOP / "docs/fleet.md").read_text()
     for words, parser in manuals["commands"](make_parser()):
-        assert not words or re.search(rf"`(\w+ )?{words[-1]}\b", manual), words
+        assert not words or re.search(
+            rf"`(\w+ )?{words[-1]}\b|autoosctl {' '.join(words)}", manual
+        ), words
         assert all(action.help for action in manuals["own_arguments"](parser)), words
 
 

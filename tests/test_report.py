@@ -3,32 +3,18 @@
 import csv
 import io
 import json
-import os
 import re
-import shutil
-import subprocess
 
 import pytest
 
 from autoosd.planning.estimate import Pace, estimate, smallest_gain
 from autoosd.report.page import Scale
 from autoosd.settings import SecuritySettings, Settings
+from tests.conftest import seen_in_chromium
 from tests.fakes import World
 
 TUNED = "CONFIG_SCHEDSTATS=n"
 HOSTILE = "<img src=x><script>document.title='owned'</script>"
-# Loaded beside the report, whose own policy forbids scripts.
-PROBE = """<iframe src="report.html" style="width: {width}px"></iframe><script>
-onload = () => {{
-  const page = frames[0].document, root = page.documentElement;
-  document.body.textContent = JSON.stringify({{
-    title: page.title, answer: page.querySelector("h1").innerText,
-    headings: [...page.querySelectorAll("h2")].map(h => h.innerText),
-    foreign: page.querySelectorAll("script, img, link, [src], [href]").length,
-    dots: [...page.querySelectorAll("figure circle")].filter(c => c.getBBox().x > 0).length,
-    overflow: root.scrollWidth - root.clientWidth,
-  }});
-}};</script>"""
 
 
 @pytest.fixture
@@ -52,24 +38,10 @@ def world(tmp_path):
     return world
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 @pytest.mark.parametrize("width", [1200, 360])
 def test_the_report_in_chromium(world, ctl, tmp_path, width):
     assert ctl("report", "--out", tmp_path / "report.html")[0] == 0
-    (tmp_path / "probe.html").write_text(PROBE.format(width=width))
-    flags = "headless disable-gpu no-first-run disable-background-networking disable-sync dump-dom"
-    flags += " disable-component-update allow-file-access-from-files" + " no-sandbox" * (
-        not os.geteuid()
-    )
-    argv = [
-        "chromium",
-        *(f"--{flag}" for flag in flags.split()),
-        f"--user-data-dir={tmp_path}/profile",
-    ]
-    shown = subprocess.run(
-        [*argv, tmp_path / "probe.html"], capture_output=True, text=True, timeout=300
-    )
-    seen = json.loads(re.search(r"<body>(.*)</body>", shown.stdout, re.S)[1])
+    seen = seen_in_chromium(tmp_path / "report.html", width)
     assert re.fullmatch(
         r"With \d changes, this machine scores 1[78]\.\d% better than .*", seen["answer"]
     )
@@ -79,6 +51,7 @@ def test_the_report_in_chromium(world, ctl, tmp_path, width):
         "Changes",
         "The price of defences",
         "Failures",
+        "Forecasts",
         "Trials",
     ]
     assert (seen["title"], seen["foreign"], seen["overflow"]) == ("autoosd: campaign 2", 0, 0)

@@ -9,6 +9,7 @@ from autoosd.kconfig.tree import Resolver
 from autoosd.knobs import Change, Refusal, of_kind
 
 UNDONE = "olddefconfig undid it"
+ALREADY = "it is so already"
 
 
 @dataclass
@@ -53,7 +54,7 @@ def act(
         if change.knob in wanted:
             refuse(change, f"it contradicts or repeats {wanted[change.knob].setting}")
         elif change.old == change.new:
-            refuse(change, "it is so already")
+            refuse(change, ALREADY)
         elif why := rules.objection(change):
             refuse(change, why)
         else:

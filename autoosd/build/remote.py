@@ -46,7 +46,7 @@ class RemoteBuilder:
             base_url=settings.url,
             headers={"Authorization": f"Bearer {token}"},
             timeout=httpx.Timeout(900, connect=15),
-            verify=_trust(settings),
+            verify=trust(settings.ca_file, "builder.ca_file"),
         )
 
     def toolchain(self) -> Toolchain:
@@ -142,8 +142,8 @@ class RemoteBuilder:
                 self._sleep(pause)
 
 
-def _trust(settings: BuilderSettings) -> ssl.SSLContext:
+def trust(ca_file: Path | None, setting: str) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=settings.ca_file)
+        return ssl.create_default_context(cafile=ca_file)
     except OSError as error:
-        raise InputError(f"builder.ca_file cannot be used: {error}", "name a PEM file") from None
+        raise InputError(f"{setting} cannot be used: {error}", "name a PEM file") from None

@@ -1,9 +1,7 @@
 """Commands that work on a kernel source: propose, review, and builder serve."""
 
 import logging
-import re
 import signal
-import ssl
 import textwrap
 import time
 from argparse import Namespace
@@ -26,6 +24,7 @@ from autoosd.cli.output import Reply, table
 from autoosd.errors import AutoosdError, InputError, one_line
 from autoosd.host import cmdline, files, kernel, runtime
 from autoosd.host.arch import Arch, arch_named, this_arch
+from autoosd.host.network import listen_address, server_tls
 from autoosd.kconfig import config as configs
 from autoosd.kconfig import live
 from autoosd.kconfig import review as reviews
@@ -133,33 +132,18 @@ def propose(arguments: Namespace) -> Reply:
     return Reply(data, "\n".join(lines))
 
 
-def _tls(arguments: Namespace) -> ssl.SSLContext | None:
-    if not arguments.tls_cert:
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(arguments.tls_cert, arguments.tls_key)
-    except OSError as error:
-        raise InputError(
-            f"the certificate cannot be used: {error}", "give --tls-cert and --tls-key as PEM files"
-        ) from None
-    return context
-
-
 def serve(arguments: Namespace) -> None:
     build = settings_for_user(arguments).build
-    address = re.fullmatch(r"\[?(.+?)\]?:([0-9]{1,5})", arguments.listen)
-    if not address or int(address[2]) > 65535:
-        raise InputError(f"cannot listen on {arguments.listen!r}", "write it as HOST:PORT")
+    address = listen_address(arguments.listen)
     if not (source := arguments.source or build.source):
         raise InputError("the builder has no kernel source", "give --source, or set build.source")
     token = files.read_secret(arguments.token_file, wire.CREDENTIAL, wire.TOKEN_VARIABLE)
     arch = arch_of(arguments, {})
     builder = NativeBuilder(source, arch, arguments.cache_dir or build.cache_dir, build)
     builder.check_can_compile()
-    tls = _tls(arguments)
+    tls = server_tls(arguments.tls_cert, arguments.tls_key)
     try:
-        server = BuildServer((address[1], int(address[2])), builder, token or "", tls)
+        server = BuildServer(address, builder, token or "", tls)
     except OSError as error:
         raise AutoosdError(
             f"cannot listen on {arguments.listen}: {error.strerror}", "choose another --listen"

@@ -4,18 +4,15 @@ import sys
 from argparse import Namespace
 from contextlib import closing
 
-from autoosd.build.kernels import Kernels
-from autoosd.cli import steering
 from autoosd.cli.output import Reply
 from autoosd.errors import AutoosdError, InputError
-from autoosd.host import runtime
 from autoosd.kexec import home, image
 from autoosd.monitor import metrics
 from autoosd.planning.planner import Planner
-from autoosd.promotion import record
+from autoosd.promotion import record, withdrawal
 from autoosd.search.champion import champion
 from autoosd.settings import Settings, load_settings
-from autoosd.trial import board, examine
+from autoosd.trial import board, control, examine
 from autoosd.trial.records import Request
 from autoosd.trial.store import Store, writer_lock
 
@@ -54,17 +51,8 @@ def settings_or_defaults(arguments: Namespace) -> Settings:
 
 
 def withdraw(arguments: Namespace) -> None:
-    """End any campaign, and forget the champion and every built kernel."""
-    with closing(Store(arguments.state_dir)) as store:
-        campaign = store.campaign()
-    if campaign and not campaign.ended:
-        steering.stop(arguments)
-    with record.lock(arguments.state_dir):
-        record.stored(arguments.state_dir).delete()
-    if steering.is_served(arguments.state_dir):
-        runtime.undo()
     settings = settings_or_defaults(arguments)
-    Kernels(settings.build.cache_dir).remove_all()
+    withdrawal.withdraw(arguments.state_dir, settings)
     metrics.publish(arguments.state_dir, settings.monitor)
 
 
@@ -84,7 +72,7 @@ def reprove(arguments: Namespace) -> Reply:
     promotion = record.stored(arguments.state_dir).load()
     if not promotion:
         raise AutoosdError("no champion has been promoted", "`systemctl start autoosd` finds one")
-    steering.request(arguments.state_dir, Request(purpose="reprove", given=promotion.changes))
+    control.request(arguments.state_dir, Request(purpose="reprove", given=promotion.changes))
     text = (
         f"Trying the changes of trial {promotion.trial} again. Follow it with `autoosctl status`."
     )

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 
-from autoosd.cli import steering
 from autoosd.cli.output import Reply
 from autoosd.errors import InputError
 from autoosd.host import cmdline
@@ -10,6 +9,7 @@ from autoosd.kconfig import config as configs
 from autoosd.kexec import image
 from autoosd.knobs import Change
 from autoosd.settings import Settings, load_settings
+from autoosd.trial import control
 from autoosd.trial.records import Request
 
 _MOST_CHANGES = 500
@@ -43,6 +43,6 @@ def given_changes(arguments: Namespace, settings: Settings) -> list[Change]:
 
 def try_changes(arguments: Namespace) -> Reply:
     given = given_changes(arguments, load_settings(arguments.settings))
-    steering.request(arguments.state_dir, Request(purpose="try", given=given))
+    control.request(arguments.state_dir, Request(purpose="try", given=given))
     text = "The trial has begun, and reboots the machine. Follow it with `autoosctl status`."
     return Reply({"changes": [change.dump() for change in given]}, text)

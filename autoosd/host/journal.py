@@ -29,6 +29,7 @@ class Event(enum.Enum):
     WAITING = "f29b7d04c6e1453a8b5d93e0a7c4f182"
     CHAMPION = "84d0e6b3a92f4c71b8e5f1a6c03d7e49"
     CHAMPION_DROPPED = "5e3c8b1a74f9402d96b7a0d4e2c61f83"
+    LEASED = "91b7e4c05a2d4f68b3c9d7f1e8a6043c"
     NOTICE = "0b96d4f7e2a84c31957ec1a8f3d6b240"
     ERROR = "a71e5c3d840b49f6b9d2e4c7f1a8035e"
 

@@ -16,6 +16,7 @@ ENABLED_UNITS = (
     RESUME_UNIT,
     RESTORE_UNIT,
     NOTIFY_UNIT,
+    "autoosd-fleet.service",
     "autoosd-enter.service",
     "autoosd-champion.service",
 )

@@ -82,7 +82,9 @@ class Learner:
         wanted = step.knobs if isinstance(step, correct.Probe) else step.innocent
         if isinstance(step, correct.Finding):
             self._conclude(campaign, failed, step)
-        trial = self._part_of(campaign, trials, failed, wanted)
+        # The hub decides what becomes of the innocent.
+        goes_on = probing or campaign.purpose != "sample"
+        trial = self._part_of(campaign, trials, failed, wanted) if goes_on else None
         if trial and probing:
             trial.purpose, trial.schedule = "probe", machine.probe_schedule(failed)
             correction.probing = wanted

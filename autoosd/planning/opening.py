@@ -19,7 +19,7 @@ from autoosd.trial import board
 from autoosd.trial.records import Campaign, Request
 from autoosd.trial.store import Store
 
-_ADVISORS = {"try": "user", "reprove": "last champion"}
+_ADVISORS = {"try": "user", "reprove": "last champion", "sample": "hub"}
 
 
 def _kinds(settings: Settings, request: Request, state_dir: Path) -> list[Kind]:
@@ -49,11 +49,13 @@ def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign
         )
     journal.show_status("examining the machine")
     kinds = _kinds(settings, request, store.directory)
-    named = {name.replace("-", "_") for name in settings.build.modules}
+    named = {name.replace("-", "_") for name in (*settings.build.modules, *request.modules)}
     advisor = _ADVISORS.get(request.purpose) or choose_advisor(settings.llm, store.directory).name
     campaign = Campaign(
         purpose=request.purpose,
         given=request.given,
+        lease=request.lease,
+        boots=request.boots,
         kinds=kinds,
         objective=settings.campaign.objective,
         suite=settings.suite,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from autoosd.agent import lessons
+from autoosd.agent.act import ALREADY
 from autoosd.agent.advisor import Advisor, Situation
 from autoosd.agent.catalog import runtime_knobs
 from autoosd.agent.policy import untraded
@@ -146,7 +147,9 @@ class Planner:
             parts = [proposal.candidate(situation, of_kind(whole.changes, k)) for k in KINDS]
         else:
             whole = proposal.candidate(situation, campaign.given)
-            parts = [whole]
+            # A part of a fleet's candidate would be another candidate.
+            partial = any(refusal.why != ALREADY for refusal in whole.refused)
+            parts = [] if campaign.purpose == "sample" and partial else [whole]
         queued = [
             self.new_trial(campaign, campaign.advisor, part, best) for part in parts if part.changes
         ]
@@ -185,6 +188,7 @@ class Planner:
             campaign=campaign.id,
             advisor=advisor,
             changes=candidate.changes,
+            purpose="sample" if campaign.purpose == "sample" else "gain",
             live=candidate.changes == of_kind(candidate.changes, "sysctl"),
             defences=candidate.defences,
             unclassified=candidate.unclassified,

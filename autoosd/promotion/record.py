@@ -31,6 +31,7 @@ class Promotion(Model):
     yardstick: str = ""
     stock: str  # the identity of the kernel that it was proved against
     needs: Snapshot
+    rollout: int | None = None  # the hub's, that brought it
     dropped: str = ""  # why it is no longer entered
     # A boot counts as a failure from before its jump until it has ended cleanly.
     failures: int = 0

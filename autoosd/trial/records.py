@@ -13,7 +13,7 @@ from autoosd.world.survey import Survey
 
 Role = Literal["stock", "baseline", "candidate"]
 Status = Literal["active", "paused", "finished", "stopped", "failed"]
-Purpose = Literal["tune", "drill", "reprove", "try"]
+Purpose = Literal["tune", "drill", "reprove", "try", "sample"]
 Outcome = Literal["measured", "passed", "failed", "abandoned"]
 # A `void` boot was cut short by something that says nothing about its kernel.
 BootPhase = Literal["jumping", "checking", "measuring", "measured", "failed", "void"]
@@ -25,6 +25,10 @@ class Request(Model):
     version: Literal[1] = 1
     purpose: Purpose = "tune"
     given: list[Change] = []
+    # A `sample` is this board's part of a fleet's trial.
+    lease: int | None = None
+    boots: int = 0
+    modules: list[str] = []
 
 
 class ProbeResult(Model):
@@ -45,6 +49,8 @@ class Campaign(Model):
     note: str = ""  # why it is not active, or what it waits for
     purpose: Purpose = "tune"
     given: list[Change] = []  # what to try, where no advisor is asked
+    lease: int | None = None
+    boots: int = 0  # of each kernel, where the hub has said
     kinds: list[Kind] = list(KINDS)
     objective: str
     suite: str = "quick"
@@ -96,8 +102,8 @@ class Trial(Model):
     campaign: int
     advisor: str
     # The `price` of a defence is measured and never promoted. A `probe` only has to work.
-    # A `trim` is the champion `without` some of its knobs.
-    purpose: Literal["gain", "price", "probe", "trim"] = "gain"
+    # A `trim` is the champion `without` some of its knobs. The hub judges a `sample`.
+    purpose: Literal["gain", "price", "probe", "trim", "sample"] = "gain"
     without: list[str] = []
     counts: bool = True  # toward the campaign's budget of trials
     corrects: int | None = None  # the failed trial of whose changes it has a part

@@ -61,7 +61,9 @@ class Steps:
                 trial.schedule = machine.schedule(list(kernels), bench.screen_boots)
                 trial.screened = len(trial.schedule)
             elif trial.purpose != "probe":
-                trial.schedule = machine.schedule(list(kernels), bench.boots)
+                # Every other lease goes backwards, so that a board's warming up cancels out.
+                roles = list(kernels)[:: -1 if (campaign.lease or 0) % 2 else 1]
+                trial.schedule = machine.schedule(roles, campaign.boots or bench.boots)
             trial.phase = "booting"
         self._commit()
 

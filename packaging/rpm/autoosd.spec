@@ -1,7 +1,7 @@
 # Fedora's macros where they exist, so that any rpmbuild can check this.
 %{!?python3_sitelib: %global python3_sitelib %(python3 -c 'import sys; print("/usr/lib/python{}.{}/site-packages".format(*sys.version_info))')}
 %{!?_sysusersdir: %global _sysusersdir %{_usr}/lib/sysusers.d}
-%global units autoosd-champion.service autoosd-enter.service autoosd-guard.service autoosd-notify.service autoosd-restore.service autoosd-resume.service
+%global units autoosd-champion.service autoosd-enter.service autoosd-fleet.service autoosd-guard.service autoosd-notify.service autoosd-restore.service autoosd-resume.service
 # The lab's scripts are for its guest.
 %global __requires_exclude_from /autoosd/lab/
 %global __brp_mangle_shebangs_exclude_from /autoosd/lab/
@@ -46,6 +46,21 @@ boots. It never changes the boot loader, so a reset restores the stock kernel.
 
 Installing this package starts no campaign.
 
+%package -n autoos-hub
+Summary:        Server for a fleet of machines that tune their kernel with autoosd
+Group:          System/Kernel
+Requires:       %{name} = %{version}-%{release}
+Requires:       openssl
+Requires:       python3-alembic
+Requires:       python3-fastapi >= 0.92
+Requires:       python3-sqlalchemy >= 1.4.46
+Requires:       python3-uvicorn
+Recommends:     python3-psycopg2
+
+%description -n autoos-hub
+The hub lets identical boards search together, has each kernel built once,
+and rolls a champion out in waves that turn back at the first failure.
+
 %prep
 %autosetup
 
@@ -57,7 +72,7 @@ make -f packaging/Makefile manuals
 python3 -m zipfile --extract build/wheel/*.whl %{buildroot}%{python3_sitelib}
 chmod +x %{buildroot}%{python3_sitelib}/autoosd/lab/tools/lab-*
 install -d %{buildroot}%{_bindir}
-for program in autoosd:autoosd autoosctl:autoosd.cli; do
+for program in autoosd:autoosd autoosctl:autoosd.cli autoos-hub:autoosd.hub; do
     printf '#!/usr/bin/sh\nexec /usr/bin/python3 -I -m %%s "$@"\n' "${program#*:}" \
         >%{buildroot}%{_bindir}/"${program%%:*}"
 done
@@ -84,7 +99,24 @@ if [ "$1" -eq 0 ]; then
     systemctl --no-reload disable %{units} || :
 fi
 
+%preun -n autoos-hub
+if [ "$1" -eq 0 ]; then
+    systemctl --no-reload disable --now autoos-hub.service || :
+fi
+
+%postun -n autoos-hub
+if [ "$1" -ge 1 ]; then
+    systemctl try-restart autoos-hub.service || :
+fi
+
+%files -n autoos-hub
+%{_bindir}/autoos-hub
+%{python3_sitelib}/autoosd/hub/
+%{_prefix}/lib/systemd/system/autoos-hub.service
+%{_mandir}/man8/autoos-hub.8*
+
 %files
+%exclude %{python3_sitelib}/autoosd/hub/
 %{_bindir}/autoosctl
 %{_bindir}/autoosd
 %{python3_sitelib}/autoosd/
@@ -98,7 +130,8 @@ fi
 %config(noreplace) %{_sysconfdir}/autoosd/autoosd.toml
 %{_datadir}/bash-completion/completions/autoosctl
 %{_mandir}/man5/autoosd.toml.5*
-%{_mandir}/man8/autoos*.8*
+%{_mandir}/man8/autoosctl.8*
+%{_mandir}/man8/autoosd.8*
 %doc %{_datadir}/doc/autoosd/
 
 %changelog

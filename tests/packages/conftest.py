@@ -16,7 +16,7 @@ def output(*argv, check=True, **options):
 
 def build(kind, folder):
     output(TOP / "packaging" / kind / "build", folder)
-    return next(folder.glob("*_all.deb" if kind == "debian" else "*.noarch.rpm"))
+    return next(folder.glob("autoosd_*.deb" if kind == "debian" else "autoosd-*.noarch.rpm"))
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from autoosd.host import systemd
 from tests.packages.conftest import TOP, output
 
 SHIPPED = [
+    *("usr/bin/autoos-hub", "usr/share/man/man8/autoos-hub.8.gz"),
     *("usr/bin/autoosd", "usr/bin/autoosctl", "etc/autoosd/autoosd.toml", "etc/autoosd/conf.d"),
     *("usr/lib/sysusers.d/autoosd.conf", "usr/lib/systemd/catalog/autoosd.catalog"),
     *(
@@ -24,13 +25,16 @@ def unpacked(request, tmp_path):
     assert __version__ in package.name
     unpack = 'dpkg-deb -x "$1" .' if request.param == "deb" else 'rpm2cpio "$1" | cpio -id'
     output("sh", "-c", unpack, "sh", package, cwd=tmp_path)
+    assert not [*tmp_path.rglob("hub"), *tmp_path.rglob("autoos-hub*")]
+    hub = package.with_name(package.name.replace("autoosd", "autoos-hub"))
+    output("sh", "-c", unpack, "sh", hub, cwd=tmp_path)
     return tmp_path
 
 
 def test_a_package_has_all_of_the_program_and_what_administrators_expect(unpacked):
     assert [name for name in SHIPPED if not (unpacked / name).exists()] == []
     units = {path.name for path in unpacked.glob("**/lib/systemd/system/*")}
-    assert units == {systemd.DAEMON_UNIT, *systemd.ENABLED_UNITS}
+    assert units == {"autoos-hub.service", systemd.DAEMON_UNIT, *systemd.ENABLED_UNITS}
     (code,) = unpacked.glob("usr/lib/python3*/*-packages/autoosd")
     sources = (p for p in (TOP / "autoosd").rglob("*") if p.is_file() and p.suffix != ".pyc")
     assert [p for p in sources if not (code / p.relative_to(TOP / "autoosd")).exists()] == []

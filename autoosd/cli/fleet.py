@@ -1,0 +1,195 @@
+"""The operator's commands for a fleet, and a builder's."""
+
+import logging
+import signal
+import time
+from argparse import Namespace
+from collections.abc import Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from threading import Thread
+from typing import Any
+from urllib.parse import quote
+
+from autoosd.bench.verdict import Comparison
+from autoosd.build.native import NativeBuilder
+from autoosd.cli.kernels import arch_of
+from autoosd.cli.machine import settings_for_user
+from autoosd.cli.output import Reply, table
+from autoosd.cli.trying import given_changes
+from autoosd.doctor import find_source
+from autoosd.errors import InputError
+from autoosd.fleet.worker import Worker
+from autoosd.knobs import Change
+from autoosd.schema import SchemaError
+from autoosd.settings import check_url, load_settings
+from autoosd.uplink import wire
+from autoosd.uplink.connection import Connection, read_token
+
+Row = dict[str, Any]
+
+
+def _hub(arguments: Namespace) -> Connection:
+    own = load_settings(arguments.settings).fleet
+    own = own.but(url=arguments.hub or own.url, token_file=arguments.token_file or own.token_file)
+    try:
+        check_url("--hub", own.url or "http://none")
+    except SchemaError as error:
+        raise InputError(str(error), "see docs/fleet.md") from None
+    return Connection(own, read_token(own))
+
+
+def _table(rows: Iterable[Row], *keys: str) -> str:
+    cells = [["-" if row[key] in (None, "") else row[key] for key in keys] for row in rows]
+    return table([[key.replace("_", " ").upper() for key in keys], *cells]) if cells else ""
+
+
+def _worded(row: Row, gain: str) -> Row:
+    changes = " ".join(Change.load(change).setting for change in row["changes"][:4])
+    more = f" and {len(row['changes']) - 4} more" * (len(row["changes"]) > 4)
+    return row | {"gain": row[gain] and Comparison.load(row[gain]), "changes": changes + more}
+
+
+def _overview(shown: Row) -> Reply:
+    caps = "".join(f", {most} for each {name}" for name, most in shown["caps"]["labels"].items())
+    sections = [
+        f"{shown['boards']} boards, {shown['down']} down, {shown['need_a_person']} need a person."
+        f" At most {shown['caps']['fleet']} may be down{caps}.",
+        "The fleet is paused." * shown["paused"],
+        _table(shown["classes"], "id", "boards", "down", "on_champion", "name"),
+    ]
+    for own in shown["campaigns"][:3]:
+        crowned = f"trial {own['champion']} is champion" if own["champion"] else ""
+        heading = table(
+            [[f"Campaign {own['id']}, class {own['class']}:", own["status"], own["note"], crowned]]
+        )
+        trials = (_worded(trial, "against_stock") for trial in own["trials"])
+        columns = ("id", "purpose", "outcome", "boards", "gain", "changes", "cause")
+        sections.append(f"{heading}\n{_table(trials, *columns)}")
+    rollouts = (_worded(own, "gain") | {"rollout": own["id"]} for own in shown["rollouts"])
+    sections.append(
+        _table(rollouts, "rollout", "class", "status", "wave", "boards", "gain", "changes", "note")
+    )
+    return Reply(shown, "\n\n".join(filter(None, sections)))
+
+
+def status(arguments: Namespace) -> Reply:
+    return _overview(_hub(arguments).send("GET", "/fleet"))
+
+
+def boards(arguments: Namespace) -> Reply:
+    hub, found = _hub(arguments), list[Row]()
+    query = f"/devices?limit=10000&attention={arguments.attention}&after="
+    while page := hub.send("GET", f"{query}{found[-1]['id'] if found else 0}")["devices"]:
+        found += page
+    rows = (row | {"labels": " ".join(map("=".join, row["labels"].items()))} for row in found)
+    text = _table(rows, "id", "name", "class", "state", "rollout", "labels", "attention")
+    return Reply({"devices": found}, text or "There are none.")
+
+
+def audit(arguments: Namespace) -> Reply:
+    shown = _hub(arguments).send("GET", "/audit")
+    rows = (
+        row | {"time": time.strftime("%F %T", time.localtime(row["time"]))}
+        for row in reversed(shown["audit"])
+    )
+    return Reply(shown, _table(rows, "time", "who", "what"))
+
+
+def tokens(arguments: Namespace) -> Reply:
+    shown = _hub(arguments).send("GET", "/tokens")
+    return Reply(shown, _table(shown["tokens"], "id", "role", "name", "revoked"))
+
+
+def token(arguments: Namespace) -> Reply:
+    wish = wire.TokenWish.trusted(role=arguments.role, name=arguments.name or arguments.role)
+    made = _hub(arguments).send("POST", "/tokens", wish)
+    return Reply(made, made["token"])
+
+
+def revoke(arguments: Namespace) -> Reply:
+    place = "devices" if arguments.what == "board" else "tokens"
+    _hub(arguments).send("DELETE", f"/{place}/{arguments.number}")
+    return Reply(
+        {"revoked": arguments.number}, f"The {arguments.what} {arguments.number} is revoked."
+    )
+
+
+def _of_class(arguments: Namespace, rest: str) -> str:
+    return f"/classes/{quote(arguments.board_class, safe='')}/{rest}"
+
+
+def start(arguments: Namespace) -> Reply:
+    started = _hub(arguments).send("POST", _of_class(arguments, "campaigns"))
+    return Reply(started, f"Campaign {started['campaign']} has begun, and reboots boards.")
+
+
+def stop(arguments: Namespace) -> Reply:
+    _hub(arguments).send("DELETE", _of_class(arguments, "campaigns"))
+    return Reply({"status": "stopped"}, "The campaign is stopped.")
+
+
+def rollout(arguments: Namespace) -> Reply:
+    own = arguments.cmdline or arguments.fragment
+    wish = wire.RolloutWish.trusted(
+        changes=given_changes(arguments, load_settings(arguments.settings)) if own else [],
+        approved=arguments.approve,
+        soak_seconds=arguments.soak,
+        silence_seconds=arguments.silence,
+    )
+    started = _hub(arguments).send("POST", _of_class(arguments, "rollouts"), wish)
+    return Reply(started, f"Rollout {started['rollout']} has begun, with one board.")
+
+
+def pause(arguments: Namespace) -> Reply:
+    return _overview(_hub(arguments).send("POST", "/fleet/pause"))
+
+
+def resume(arguments: Namespace) -> Reply:
+    return _overview(_hub(arguments).send("POST", "/fleet/resume"))
+
+
+def cap(arguments: Namespace) -> Reply:
+    given = [text.rpartition("=")[::2] for text in arguments.caps]
+    if odd := next(
+        (most for _, most in given if not (most.isascii() and most.isdigit() and len(most) < 9)),
+        None,
+    ):
+        raise InputError(f"{odd!r} is no number of boards", "write it as `5 rack=1`")
+    caps = {name: int(most or 0) for name, most in given}
+    wish = wire.Caps.trusted(fleet=caps.pop("", None), labels=caps)
+    return _overview(_hub(arguments).send("PUT", "/fleet/caps", wish))
+
+
+def rollback(arguments: Namespace) -> Reply:
+    shown = _hub(arguments).send("POST", "/fleet/rollback")
+    return Reply(shown, "Every board returns to its stock kernel, as fast as the caps allow.")
+
+
+def build(arguments: Namespace) -> None:
+    settings = settings_for_user(arguments)
+    source, cache_dir = (
+        arguments.source or find_source(settings),
+        arguments.cache_dir or settings.build.cache_dir,
+    )
+    builder = NativeBuilder(source, arch_of(arguments, {}), cache_dir, settings.build)
+    builder.check_can_compile()
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    logging.getLogger("httpx").setLevel(logging.WARNING)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    toolchain, ended = builder.toolchain(), Future[None]()
+
+    def serve(worker: Worker) -> None:
+        try:
+            worker.serve()
+        except Exception as error:
+            with suppress(Exception):  # the other has ended first
+                ended.set_exception(error)
+
+    for builds in (False, True):
+        Thread(target=serve, args=[Worker(_hub(arguments), builder, builds)], daemon=True).start()
+    Reply(toolchain.dump(), f"Building Linux {toolchain.version} for {toolchain.arch}").show(
+        arguments.json
+    )
+    with suppress(KeyboardInterrupt):
+        ended.result()

@@ -1,0 +1,1 @@
+"""Those who work for a hub: a board, and a builder."""

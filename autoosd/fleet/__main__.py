@@ -1,0 +1,34 @@
+"""autoosd-fleet.service: this board as a member of its fleet."""
+
+import sys
+import time
+
+from autoosd.errors import EXPECTED, explain
+from autoosd.fleet.member import Member
+from autoosd.fleet.station import ThisStation
+from autoosd.host.journal import Event, report
+from autoosd.settings import STATE_DIR, load_settings
+from autoosd.uplink.connection import pause_after
+
+_FIRST_PAUSE_SECONDS = 5
+
+
+def main() -> int:
+    member, failures, said = None, 0, ""
+    while True:
+        try:
+            settings = load_settings()
+            if not settings.fleet.url:
+                return 0
+            if not member or member.settings != settings:
+                member = Member(STATE_DIR, settings, ThisStation(STATE_DIR, settings))
+            pause, failures, said = member.step(), 0, ""
+        except EXPECTED as error:
+            if said != (said := str(explain(error))):
+                report(Event.NOTICE, said)
+            pause, failures = pause_after(failures, _FIRST_PAUSE_SECONDS), failures + 1
+        time.sleep(pause)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,225 @@
+"""A board's side of a lease. It outlives reboots, and its result waits until the hub has it."""
+
+import random
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from autoosd.agent import lessons
+from autoosd.errors import AutoosdError, one_line
+from autoosd.fleet.station import Station
+from autoosd.host.document import Document
+from autoosd.host.journal import Event, report
+from autoosd.promotion import record as promotions
+from autoosd.schema import Model
+from autoosd.settings import Settings
+from autoosd.trial.records import Campaign, Request, Role, Trial
+from autoosd.trial.store import Store
+from autoosd.uplink import enrolment, wire
+from autoosd.uplink.connection import Connection, Refused
+
+_AT_WORK_SECONDS = 10
+_WORST_REGRESSION = 0.8  # one boot of each is too little for more; the hub pools the rest
+
+
+class Assignment(Model):
+    version: Literal[1] = 1
+    lease: wire.Lease
+    started: bool = False
+    result: wire.Result | None = None  # the outbox
+    rebooted_from: str | None = None  # the boot that was left for the kernel that the board keeps
+
+
+def _ratios(trial: Trial, against: Role) -> list[float]:
+    pairs = zip(
+        trial.samples(against) or trial.samples("stock"), trial.samples("candidate"), strict=False
+    )
+    return [min(max(new.score / old.score, 0.01), 100) for old, new in pairs]
+
+
+class Member:
+    def __init__(self, state_dir: Path, settings: Settings, station: Station) -> None:
+        self._state_dir, self.settings, self._station = state_dir, settings, station
+        self._assignment = Document(state_dir / "assignment.json", Assignment)
+        self._classed, self._attention = False, ""
+
+    @cached_property
+    def _enrolment(self) -> enrolment.Enrolment:
+        return enrolment.join(self._state_dir, self.settings.fleet)
+
+    @cached_property
+    def _hub(self) -> Connection:
+        return Connection(self.settings.fleet, self._enrolment.credential)
+
+    @property
+    def _path(self) -> str:
+        return f"/devices/{self._enrolment.device}"
+
+    def step(self) -> float:
+        """Returns the seconds until the next. The lease goes on first, as that needs no hub."""
+        if self._station.board.running().temporary:
+            return _AT_WORK_SECONDS
+        assignment = self._assignment.load()
+        if assignment and self._advance(assignment):
+            assert assignment.result
+            self._deliver(assignment.lease.id, assignment.result)
+            assignment = None
+        board = self._station.board
+        if not (self._classed or assignment) and board.running().at_home:
+            self._hub.send("PUT", f"{self._path}/profile", self._station.profile())
+            self._classed = True
+        orders = self._hub.ask(
+            wire.Orders, "POST", f"{self._path}/heartbeat", self._heartbeat(assignment)
+        )
+        if assignment and orders.recalled:
+            self._give_up(assignment)
+        elif orders.lease and not assignment:
+            report(Event.LEASED, f"lease {orders.lease.id} from the hub: a {orders.lease.kind}")
+            self._assignment.save(Assignment(lease=orders.lease))
+            return 0
+        return (
+            min(orders.interval, _AT_WORK_SECONDS)
+            if assignment
+            else orders.interval * random.uniform(0.9, 1.1)
+        )
+
+    def _deliver(self, lease: int, result: wire.Result) -> None:
+        try:
+            self._hub.send("PUT", f"{self._path}/leases/{lease}", result)
+        except Refused as refusal:
+            if refusal.status != 404:  # a hub that has been set up anew
+                raise
+        self._assignment.delete()
+        self._attention = result.cause if result.outcome == "void" else ""
+        report(Event.LEASED, f"lease {lease} has ended: {result.outcome}")
+
+    def _latest(self) -> tuple[Campaign | None, list[Trial]]:
+        with closing(Store(self._state_dir)) as store:
+            campaign = store.campaign()
+            return campaign, store.trials(campaign) if campaign else []
+
+    def _heartbeat(self, assignment: Assignment | None) -> wire.Heartbeat:
+        board, promotion = self._station.board, promotions.stored(self._state_dir).load()
+        with closing(Store(self._state_dir)) as store:
+            campaign = store.campaign()
+        own = campaign if campaign and not campaign.ended else None
+        paused = own.note if own and own.status == "paused" else ""
+        return wire.Heartbeat(
+            labels=self.settings.fleet.labels,
+            lease=assignment.lease.id if assignment else None,
+            available=not (assignment or own or board.obstacle()),
+            rollout=promotion.rollout if promotion else None,
+            running=bool(promotion and promotion.healthy_boot == board.running().boot_id),
+            attention=one_line(
+                paused or (promotion.dropped if promotion else "") or self._attention
+            ),
+        )
+
+    def _give_up(self, assignment: Assignment) -> None:
+        if assignment.result:
+            return
+        campaign, _ = self._latest()
+        if campaign and campaign.lease == assignment.lease.id and not campaign.ended:
+            self._station.stop()
+        assignment.result = wire.Result(outcome="void")
+        self._assignment.save(assignment)
+
+    def _advance(self, assignment: Assignment) -> bool:
+        """Returns whether the board is back in service, with a result."""
+        if not assignment.result:
+            if assignment.lease.kind == "rollback":
+                self._station.withdraw()
+                assignment.result = wire.Result(outcome="done")
+            else:
+                assignment.result = self._try(assignment)
+            if not assignment.result:
+                return False
+            self._assignment.save(assignment)
+        return self._settle(assignment)
+
+    def _try(self, assignment: Assignment) -> wire.Result | None:
+        lease, (campaign, trials) = assignment.lease, self._latest()
+        if self._station.daemon_is_at_work():
+            return None
+        if not campaign or campaign.lease != lease.id or not assignment.started:
+            if assignment.started:
+                return wire.Result(
+                    outcome="void", cause="no campaign has started; see `autoosctl doctor`"
+                )
+            assignment.started = True
+            self._assignment.save(assignment)
+            wish = Request(
+                purpose="sample",
+                given=lease.changes,
+                lease=lease.id,
+                boots=lease.boots,
+                modules=lease.modules,
+            )
+            try:
+                self._station.start(wish)
+            except AutoosdError as error:
+                return wire.Result(outcome="void", cause=str(error))
+            return None
+        if not campaign.ended:  # it has paused, with an error or at someone's word
+            self._station.stop()
+            if not (trials and trials[0].outcome in ("measured", "failed")):
+                return wire.Result(outcome="void", cause=campaign.note)
+        if not trials:
+            reasons = (f"{r.change.setting}: {r.why}" for r in campaign.refused)
+            return wire.Result(
+                outcome="declined", cause=one_line("; ".join(reasons) or campaign.note)
+            )
+        return self._conclude(lease, campaign, trials)
+
+    def _conclude(self, lease: wire.Lease, campaign: Campaign, trials: list[Trial]) -> wire.Result:
+        trial, own = trials[0], {trial.id for trial in trials}
+        if trial.outcome == "abandoned":
+            return wire.Result(outcome="void", cause=one_line(trial.cause))
+        if trial.outcome == "failed":
+            learnt = lessons.load(self._state_dir).lessons
+            culprits = [
+                lesson for lesson in learnt if lesson.finding == "fails" and lesson.trial in own
+            ]
+            return wire.Result(outcome="failed", cause=one_line(trial.cause), lessons=culprits)
+        if trial.broken_guards:
+            return wire.Result(outcome="declined", cause=one_line(trial.cause))
+        ratios = _ratios(trial, "stock")
+        result = wire.Result(
+            outcome="done", against_stock=ratios, against_baseline=_ratios(trial, "baseline")
+        )
+        if lease.kind == "rollout":
+            if why := promotions.objection(trial, self.settings.security, lease.approved):
+                return wire.Result(outcome="declined", cause=why.cause)
+            if max(ratios) < _WORST_REGRESSION:
+                return result.but(outcome="failed", cause=f"it scores {max(ratios):.2f} of stock")
+            promotion = promotions.of_trial(campaign, trial, self._station.board.prepare())
+            promotion.rollout = lease.rollout
+            with promotions.lock(self._state_dir):
+                promotions.stored(self._state_dir).save(promotion)
+        return result
+
+    def _settle(self, assignment: Assignment) -> bool:
+        """A trial ends on stock. A board that has a champion is not back until it is in that."""
+        assert assignment.result
+        board, promotion = self._station.board, promotions.stored(self._state_dir).load()
+        now, kept = board.running(), promotion if promotion and not promotion.dropped else None
+        if kept.healthy_boot == now.boot_id if kept else not now.promoted:
+            if promotion and not kept and promotion.rollout == assignment.lease.rollout:
+                assignment.result = wire.Result(outcome="failed", cause=one_line(promotion.dropped))
+            return True
+        # After the reboot, the champion's own unit has the say, and may still be at its check.
+        if assignment.rebooted_from in (None, now.boot_id) and not board.obstacle():
+            assignment.rebooted_from = now.boot_id
+            self._assignment.save(assignment)
+            with closing(Store(self._state_dir)) as store:
+                store.mark_drained(True)
+            board.drain()
+            board.go_home()
+        elif (
+            assignment.rebooted_from not in (None, now.boot_id)
+            and now.uptime > 6 * self.settings.health.timeout_seconds
+        ):
+            assignment.result = wire.Result(outcome="failed", cause="its champion was not entered")
+            return True
+        return False

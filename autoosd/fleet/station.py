@@ -1,0 +1,98 @@
+"""What being in a fleet does to this machine. The daemon does all that is dangerous."""
+
+import os
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import psutil
+
+from autoosd.agent.catalog import runtime_knobs
+from autoosd.doctor import Doctor, source_target, tunable_kinds
+from autoosd.host import cmdline, hardware, kernel, systemd
+from autoosd.kconfig import config as configs
+from autoosd.kconfig import live
+from autoosd.kexec import image
+from autoosd.promotion import withdrawal
+from autoosd.settings import Settings
+from autoosd.trial import control, examine
+from autoosd.trial.board import Board, ThisMachine
+from autoosd.trial.records import Request
+from autoosd.trial.store import Store
+from autoosd.uplink.wire import Profile
+from autoosd.world.snapshot import Snapshot
+
+
+class Station(Protocol):
+    @property
+    def board(self) -> Board: ...
+
+    def profile(self) -> Profile:
+        """Ask it on stock."""
+
+    def start(self, request: Request) -> None: ...
+
+    def daemon_is_at_work(self) -> bool: ...
+
+    def stop(self) -> None:
+        """End the campaign."""
+
+    def withdraw(self) -> None: ...
+
+
+@dataclass
+class ThisStation:
+    state_dir: Path
+    settings: Settings
+
+    @property
+    def board(self) -> Board:
+        return ThisMachine(self.settings)
+
+    def profile(self) -> Profile:
+        settings, board = self.settings, self.board
+        examine.await_start_up(settings.health)
+        with closing(Store(self.state_dir)) as store:
+            checks = Doctor(settings, store.drill.load(), self.state_dir).examine(
+                with_builder=False
+            )
+        kinds = [kind for kind in tunable_kinds(checks) if kind in settings.campaign.kinds]
+        size = (
+            f"{psutil.cpu_count()} processors, {psutil.virtual_memory().total / (1 << 30):.0f} GiB"
+        )
+        context = board.context()
+        return Profile(
+            hardware=f"{hardware.model()} {os.uname().machine}, {size}".strip()[:500],
+            stock=image.stock_identity(settings.stock),
+            yardstick=settings.yardstick,
+            config=configs.render(configs.read(image.stock_config(settings.stock))),
+            cmdline=sorted(cmdline.knobs(kernel.command_line())),
+            suite=settings.suite,
+            objective=settings.campaign.objective,
+            target=source_target(settings),
+            kinds=kinds,
+            modules=sorted(
+                kernel.loaded_modules() | {m.replace("-", "_") for m in settings.build.modules}
+            ),
+            in_use=live.drivers_in_use(),
+            runtime=board.runtime_values(runtime_knobs()),
+            administered=sorted(board.administered()),
+            # No process's arguments leave the board.
+            context=Snapshot(entries=context.entries, needed_by=context.needed_by),
+        )
+
+    def start(self, request: Request) -> None:
+        control.request(self.state_dir, request)
+
+    def daemon_is_at_work(self) -> bool:
+        states = systemd.systemctl(
+            "is-active", systemd.DAEMON_UNIT, systemd.RESUME_UNIT, check=False
+        )
+        return systemd.is_starting() or bool(set(states.split()) - {"inactive", "failed"})
+
+    def stop(self) -> None:
+        control.halt(self.state_dir, "stopped", "its lease has ended")
+
+    def withdraw(self) -> None:
+        withdrawal.withdraw(self.state_dir, self.settings)

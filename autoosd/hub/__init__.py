@@ -1,0 +1,1 @@
+"""autoos-hub: many boards search together, build once, and roll out safely."""

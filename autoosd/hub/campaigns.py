@@ -1,0 +1,163 @@
+"""A class's campaign: all rounds are screened side by side, and what promises is fused."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from sqlalchemy.engine import Connection
+
+from autoosd.agent.lessons import Lesson, repeated
+from autoosd.bench import stages
+from autoosd.bench.verdict import Comparison
+from autoosd.hub import classes, leases, undertakings
+from autoosd.hub.database import Hub, Refusal
+from autoosd.hub.leases import Task
+from autoosd.hub.tables import tasks
+from autoosd.hub.tables import undertakings as table
+from autoosd.knobs import Change
+from autoosd.schema import Model
+from autoosd.search import pool
+from autoosd.search.champion import champion
+from autoosd.settings import BenchSettings
+from autoosd.uplink import wire
+
+LEAST_BOARDS = 2
+_SPARE_BOARDS = 4  # a confirmation leaves the best and the worst out
+
+
+class Trial(Model):
+    id: int
+    purpose: Literal["screening", "confirmation"]
+    changes: list[Change]
+    defences: list[str] = []
+    unclassified: list[str] = []
+    config: str | None = None  # the job that builds it
+    built: bool = False
+    vetted: bool = False  # a board has already survived these very changes
+    follows: int | None = None  # the failed trial whose innocent changes it has
+    confidence: float = 0.95
+    outcome: Literal["measured", "failed", "abandoned"] | None = None
+    cause: str = ""
+    boards: int = 0
+    against_stock: Comparison | None = None
+    proved: bool = False
+    rival: int | None = None
+
+    @property
+    def turn(self) -> int:
+        return self.id
+
+
+class Campaign(Model):
+    version: Literal[1] = 1
+    started: float
+    ended: float | None = None
+    note: str = ""
+    advisor: str = ""
+    stage: Literal["proposing", "screening", "confirming"] = "proposing"
+    modules: list[str]
+    trials: list[Trial] = []
+
+
+def start(hub: Hub, who: str, name: str) -> int:
+    with hub.alone() as db:
+        key = classes.named(db, name)
+        if len(classes.present(hub, db, key)) < LEAST_BOARDS:
+            raise Refusal(409, f"a class needs {LEAST_BOARDS} boards", "one alone needs no hub")
+        record = Campaign(started=hub.now(), modules=classes.profile(db, key).modules)
+        number = undertakings.begin(db, "campaign", key, record)
+        hub.note(db, who, f"started campaign {number} for class {key}")
+    return number
+
+
+def stop(hub: Hub, db: Connection, who: str, row: Any) -> None:
+    record = Campaign.load_json(row.record)
+    record.ended, record.note = hub.now(), f"stopped by {who}"
+    leases.call_off(db, tasks.c.undertaking == row.id)
+    undertakings.save(db, row.id, "stopped", record)
+    hub.note(db, who, f"stopped campaign {row.id}")
+
+
+def latest_champion(db: Connection, key: str) -> tuple[Campaign, Trial] | None:
+    rows = undertakings.listed(db, "campaign", table.c.board_class == key)
+    records = (Campaign.load_json(row.record) for row in rows)
+    return next(((r, best) for r in records if (best := champion(r.trials))), None)
+
+
+def _size(trial: Trial, boards: int, bench: BenchSettings) -> tuple[int, int]:
+    """On how many boards, and with how many boots of each kernel on each."""
+    if trial.purpose == "screening":
+        wanted = min(boards, bench.screen_boots)
+        return wanted, math.ceil(bench.screen_boots / max(wanted, 1))
+    wanted = min(boards, bench.boots + _SPARE_BOARDS)
+    return wanted, math.ceil(bench.boots / max(wanted - (2 if wanted >= 5 else 1), 1))
+
+
+def _judge(trial: Trial, done: Sequence[Task], bench: BenchSettings) -> None:
+    results = {task.device or 0: task.result for task in done if task.result}
+    stock = {board: result.against_stock for board, result in results.items()}
+    trial.outcome, trial.boards = "measured", len(results)
+    if trial.purpose == "screening":
+        trial.against_stock = Comparison(verdict="unsure", ratio=pool.typical(stock))
+        return
+    baseline = {board: result.against_baseline for board, result in results.items()}
+    own, whole = (
+        pool.pool(ratios, bench.margin_percent, trial.confidence) for ratios in (baseline, stock)
+    )
+    trial.against_stock, trial.proved = whole, own.verdict == whole.verdict == "better"
+
+
+def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings) -> None:
+    """Judge what has come in, and offer what is wanted next."""
+    record, everything = Campaign.load_json(row.record), leases.of_undertaking(db, row.id)
+    present, known = classes.present(hub, db, row.board_class), classes.lessons(db, row.board_class)
+    for trial in (trial for trial in record.trials if not trial.outcome):
+        own = [task for task in everything if task.part == trial.id]
+        done = [task for task in own if task.outcome == "done"]
+        waiting = [task for task in own if task.state == "open"]
+        working = [task for task in own if task.state in leases.HELD]
+        left = len(present - leases.spent(own))
+        wanted, boots = _size(trial, max(len(done) + len(working) + left, LEAST_BOARDS), bench)
+        if lesson := repeated(known.lessons, [change.assignment for change in trial.changes]):
+            trial.outcome, trial.cause = "failed", lesson.detail
+        elif len(done) >= wanted:
+            _judge(trial, done, bench)
+            assert trial.against_stock
+            names = [change.assignment for change in trial.changes]
+            detail = f"{trial.against_stock.ratio:.3f} of stock on {trial.boards} boards"
+            classes.teach(
+                db,
+                row.board_class,
+                [Lesson(finding=trial.against_stock.verdict, changes=names, detail=detail)],
+            )
+        elif not (left or working) and len(present) >= LEAST_BOARDS:
+            causes = (
+                task.result.cause for task in reversed(own) if task.result and task.result.cause
+            )
+            trial.outcome, trial.cause = "abandoned", next(causes, "too few boards could take it")
+        elif trial.built or not trial.config:
+            # One board goes first, so that changes which break it reach no other.
+            wanted = wanted if done or trial.vetted else 1
+            terms = wire.Lease(
+                id=0, kind="trial", changes=trial.changes, boots=boots, modules=record.modules
+            )
+            for _ in range(wanted - len(done) - len(working) - len(waiting)):
+                leases.offer(db, row, trial.id, terms)
+        if trial.outcome:
+            leases.call_off(db, tasks.c.undertaking == row.id, tasks.c.part == trial.id)
+    undertakings.save(db, row.id, row.status, record)
+
+
+def promising(record: Campaign, bench: BenchSettings) -> list[Trial]:
+    """The best first."""
+    scored = (
+        (t.against_stock.ratio, t)
+        for t in record.trials
+        if t.purpose == "screening" and t.against_stock
+    )
+    ranked = sorted(scored, key=lambda pair: -pair[0])
+    return [trial for ratio, trial in ranked if ratio > 1 + bench.margin_percent / 100]
+
+
+def next_confidence(record: Campaign) -> float:
+    return stages.confidence_after(sum(trial.purpose == "confirmation" for trial in record.trials))

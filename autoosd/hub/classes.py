@@ -1,0 +1,84 @@
+"""Boards with the same hardware, stock kernel and workload, and the lessons that they share."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from autoosd.agent.lessons import Book, Lesson
+from autoosd.build.wire import MODULE_NAME, MOST_NAMES
+from autoosd.errors import one_line
+from autoosd.hub.database import Hub, Refusal
+from autoosd.hub.tables import classes, devices
+from autoosd.kconfig import config as configs
+from autoosd.uplink import wire
+
+ABSENT_SECONDS = 600  # a board that has been silent for longer is not waited for
+
+
+def place(hub: Hub, device: int, profile: wire.Profile) -> str:
+    if len(profile.modules) > MOST_NAMES or not all(map(MODULE_NAME.fullmatch, profile.modules)):
+        raise Refusal(422, "a module's name is malformed", "send names as lsmod prints them")
+    digest = configs.digest(configs.parse(profile.config, "the profile"))
+    facts = [profile.hardware, profile.stock, profile.yardstick, digest, sorted(profile.cmdline)]
+    key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+    with hub.alone() as db:
+        if text := db.scalar(sa.select(classes.c.profile).where(classes.c.id == key)):
+            # One kernel is to serve them all, so it has what any of them uses.
+            known = wire.Profile.load_json(text)
+            modules = sorted({*known.modules, *profile.modules})[:MOST_NAMES]
+            kinds = max(known.kinds, profile.kinds, key=len)
+            if (modules, kinds) != (known.modules, known.kinds):
+                merged = known.but(
+                    modules=modules, kinds=kinds, in_use=profile.in_use | known.in_use
+                )
+                db.execute(
+                    classes.update().where(classes.c.id == key).values(profile=merged.dump_json())
+                )
+        else:
+            name = one_line(
+                f"{profile.hardware}; Linux {profile.stock.partition(' ')[0]}; {profile.suite}"
+            )
+            row = {"name": name, "profile": profile.dump_json(), "lessons": Book().dump_json()}
+            db.execute(classes.insert().values(id=key, **row))
+        db.execute(devices.update().where(devices.c.id == device).values(board_class=key))
+    return key
+
+
+def named(db: Connection, start: str) -> str:
+    """By the start of its ID."""
+    found = db.scalars(
+        sa.select(classes.c.id).where(classes.c.id.startswith(start, autoescape=True))
+    ).all()
+    if len(found) != 1:
+        raise Refusal(
+            404, f"{len(found)} classes start with {start!r}", "see `autoosctl fleet status`"
+        )
+    return str(found[0])
+
+
+def profile(db: Connection, key: str) -> wire.Profile:
+    return wire.Profile.load_json(
+        db.execute(sa.select(classes.c.profile).where(classes.c.id == key)).one()[0]
+    )
+
+
+def present(hub: Hub, db: Connection, key: str) -> set[int]:
+    heard = sa.or_(devices.c.seen > hub.now() - ABSENT_SECONDS, devices.c.lease.is_not(None))
+    members = sa.and_(devices.c.board_class == key, sa.not_(devices.c.revoked), heard)
+    return set(db.scalars(sa.select(devices.c.id).where(members)))
+
+
+def lessons(db: Connection, key: str) -> Book:
+    return Book.load_json(
+        db.execute(sa.select(classes.c.lessons).where(classes.c.id == key)).one()[0]
+    )
+
+
+def teach(db: Connection, key: str, learnt: Iterable[Lesson]) -> None:
+    book = lessons(db, key)
+    for lesson in learnt:
+        book.add(lesson)
+    db.execute(classes.update().where(classes.c.id == key).values(lessons=book.dump_json()))

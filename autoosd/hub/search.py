@@ -1,0 +1,161 @@
+"""A lone daemon's search, for a class. It asks the model and the builders, so it holds no lock."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from autoosd.agent.advisor import Advisor, Situation
+from autoosd.agent.lessons import Lesson
+from autoosd.hub import campaigns
+from autoosd.hub.campaigns import Campaign, Trial
+from autoosd.hub.jobs import Queue
+from autoosd.kconfig import config as configs
+from autoosd.kconfig import live
+from autoosd.knobs import KINDS, Change, of_kind
+from autoosd.search import proposal
+from autoosd.search.champion import champion
+from autoosd.settings import Settings
+from autoosd.trial.machine import BARREN_ROUND_LIMIT
+from autoosd.uplink.wire import Profile
+from autoosd.world.forecast import Forecaster
+
+
+@dataclass
+class Search:
+    settings: Settings
+    profile: Profile
+    lessons: Sequence[Lesson]
+    advisor: Advisor
+    queue: Queue | None  # None where no kernel can be built
+    record: Campaign
+
+    @cached_property
+    def _situation(self) -> Situation:
+        profile, queue, base = (
+            self.profile,
+            self.queue,
+            configs.parse(self.profile.config, "the profile"),
+        )
+        symbols = {}
+        if queue:
+            base = queue.cut(base, self.record.modules)
+            queue.build(base)
+            symbols = queue.symbols(base, profile.in_use)
+        forecaster = Forecaster(profile.context, symbols, administered=profile.administered)
+        keep = live.reasons(profile.in_use, symbols)
+        situation = proposal.situate(self.settings, base, queue, keep, self.lessons, (), forecaster)
+        return replace(
+            situation,
+            objective=profile.objective,
+            kinds=[kind for kind in situation.kinds if kind in profile.kinds],
+            decided={*profile.cmdline, *profile.administered},
+            runtime=profile.runtime,
+            survey=profile.survey,
+        )
+
+    def _add(
+        self, purpose: Literal["screening", "confirmation"], changes: Sequence[Change]
+    ) -> Trial | None:
+        found, record = proposal.candidate(self._situation, changes), self.record
+        if not found.changes:
+            return None
+        trial = Trial(
+            id=len(record.trials) + 1,
+            purpose=purpose,
+            changes=found.changes,
+            defences=found.defences,
+            unclassified=found.unclassified,
+            confidence=campaigns.next_confidence(record),
+            vetted=any(
+                t.outcome == "measured" and t.changes == found.changes for t in record.trials
+            ),
+        )
+        if self.queue and of_kind(found.changes, "kconfig"):
+            trial.config = self.queue.build(found.config).key
+        record.trials.append(trial)
+        return trial
+
+    def step(self) -> bool:
+        """Change the record as its results call for. Returns whether the campaign goes on."""
+        record = self.record
+        if record.stage == "proposing":
+            self._propose()
+            record.stage = "screening"
+        self._mind_builds()
+        if record.stage == "screening":
+            self._go_on_without_culprits()
+        if any(not trial.outcome for trial in record.trials):
+            return True
+        ranked = campaigns.promising(record, self.settings.bench)
+        confirmed = [trial.changes for trial in record.trials if trial.purpose == "confirmation"]
+        if record.stage == "screening":
+            record.stage = "confirming"
+            # In the order of their rounds, as the spare builds have them.
+            fused = [
+                change for trial in sorted(ranked, key=lambda t: t.id) for change in trial.changes
+            ]
+            wishes = [trial.changes for trial in ranked[:1]] + [fused] * (len(ranked) > 1)
+        else:
+            untried = [trial.changes for trial in ranked if trial.changes not in confirmed]
+            wishes = [] if champion(record.trials) else untried[:1]
+        return any([self._add("confirmation", changes) for changes in wishes])  # noqa: C419
+
+    def _propose(self) -> None:
+        """Every round on the baseline, since none waits for another's result."""
+        budget, trials, barren, passed = self.settings.campaign, self.record.trials, 0, set[str]()
+        for number in itertools.count():
+            if len(trials) >= budget.trials or barren >= BARREN_ROUND_LIMIT:
+                break
+            # One build is the baseline's, and one is kept for the fusion.
+            affordable = sum(bool(trial.config) for trial in trials) < max(budget.builds - 2, 1)
+            kinds = [kind for kind in self._situation.kinds if affordable or kind != "kconfig"]
+            facts = {"seed": self._situation.seed + number, "first": not number}
+            situation = replace(self._situation, kinds=kinds, passed_over=set(passed), **facts)  # type: ignore[arg-type]
+            whole, before = proposal.propose(self.advisor, situation), len(trials)
+            passed |= {c.assignment for c in (*whole.changes, *(r.change for r in whole.refused))}
+            for kind in KINDS:
+                if len(trials) < budget.trials:
+                    self._add("screening", of_kind(whole.changes, kind))
+            barren = 0 if len(trials) > before else barren + 1
+        self.record.advisor = self.advisor.name
+        self._build_ahead()
+
+    def _build_ahead(self) -> None:
+        """The likeliest fusions, for builders that would otherwise be idle."""
+        parts = [trial.changes for trial in self.record.trials if trial.config]
+        groups = (
+            g for size in range(2, len(parts) + 1) for g in itertools.combinations(parts, size)
+        )
+        spare = max(self.settings.campaign.builds - len(parts) - 2, 0)
+        for group in itertools.islice(groups, spare):
+            assert self.queue
+            fused = proposal.candidate(self._situation, list(itertools.chain(*group)))
+            self.queue.build(fused.config, spare=True)
+
+    def _mind_builds(self) -> None:
+        for trial in self.record.trials:
+            if self.queue and trial.config and not (trial.built or trial.outcome):
+                baseline = self.queue.build(self._situation.config)
+                own = self.queue.again(trial.config)
+                trial.built = baseline.state == own.state == "done"
+                if failed := next((job for job in (own, baseline) if job.state == "failed"), None):
+                    trial.outcome, trial.cause = "failed", failed.answer
+
+    def _go_on_without_culprits(self) -> None:
+        trials = self.record.trials
+        followed = {trial.follows for trial in trials}
+        for failed in [
+            t for t in trials if t.outcome == "failed" and not t.follows and t.id not in followed
+        ]:
+            names = {change.assignment for change in failed.changes}
+            guilty = {
+                name
+                for x in self.lessons
+                if x.finding == "fails" and names.issuperset(x.changes)
+                for name in x.changes
+            }
+            rest = [change for change in failed.changes if change.assignment not in guilty]
+            if guilty and rest and (trial := self._add("screening", rest)):
+                trial.follows = failed.id

@@ -1,0 +1,62 @@
+"""One verdict from several boards. Each gives ratios against itself, so its own speed cancels."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+
+from autoosd.bench.student import critical_value
+from autoosd.bench.verdict import CONFIDENCE, Comparison
+
+Ratios = Mapping[int, Sequence[float]]  # by board: one for each boot of the candidate
+_ENOUGH_BOARDS = 5
+_LEAST_UNITS = 3
+
+
+def _logs(ratios: Ratios) -> list[list[float]]:
+    """From the worst board to the best."""
+    boards = ([math.log(ratio) for ratio in own] for own in ratios.values() if own)
+    return sorted(boards, key=statistics.fmean)
+
+
+def typical(ratios: Ratios) -> float:
+    """The middle board's, or the lower of the two there."""
+    return math.exp(statistics.median_low(map(statistics.fmean, _logs(ratios))))
+
+
+def _estimate(boards: Sequence[Sequence[float]], confidence: float) -> tuple[float, float] | None:
+    """The log of the ratio, and half the width of its interval. The best board never counts."""
+    if len(boards) >= _ENOUGH_BOARDS:
+        # Yuen's interval for the mean of the boards, without the best and the worst.
+        units = [statistics.fmean(board) for board in boards[1:-1]]
+        squares = statistics.variance([units[0], *units, units[-1]]) * (len(boards) - 1)
+        error = math.sqrt(squares / len(units) / (len(units) - 1))
+    else:
+        units = [log for board in boards[:-1] for log in board]
+        if len(units) < _LEAST_UNITS:
+            return None
+        error = statistics.stdev(units) / math.sqrt(len(units))
+    return statistics.fmean(units), min(critical_value(confidence, len(units) - 1) * error, 100)
+
+
+def pool(ratios: Ratios, margin_percent: float, confidence: float = CONFIDENCE) -> Comparison:
+    boards = _logs(ratios)
+    if not (found := _estimate(boards, confidence)):
+        ratio = typical(ratios) if boards else 1
+        return Comparison(verdict="unsure", ratio=ratio, note="too few boards have measured it")
+    (centre, half), margin = found, math.log1p(margin_percent / 100)
+    result = Comparison(
+        verdict="unsure",
+        ratio=math.exp(centre),
+        low=math.exp(centre - half),
+        high=math.exp(centre + half),
+        confidence=confidence,
+    )
+    # A wild board would shield the luckiest of the others from being left out.
+    rest = _estimate(boards[:-1], confidence) if len(boards) >= _ENOUGH_BOARDS else found
+    if abs(centre) + half <= margin:
+        result.verdict = "same"
+    elif -centre > max(margin, half):
+        result.verdict = "worse"
+    elif centre > max(margin, half) and rest and rest[0] > rest[1]:
+        result.verdict = "better"
+    return result

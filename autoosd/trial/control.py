@@ -1,0 +1,64 @@
+"""Starting and halting a campaign from outside the daemon."""
+
+from contextlib import closing
+from pathlib import Path
+
+from autoosd.errors import AutoosdError
+from autoosd.host import runtime, systemd
+from autoosd.settings import STATE_DIR
+from autoosd.trial import board
+from autoosd.trial.interrupt import leave, release_machine, return_to_service
+from autoosd.trial.records import Campaign, Request, Status
+from autoosd.trial.store import Store, writer_lock
+
+
+def _unfinished(store: Store) -> Campaign:
+    campaign = store.campaign()
+    if not campaign or campaign.ended:
+        raise AutoosdError("no campaign is under way", "`systemctl start autoosd` starts one")
+    return campaign
+
+
+def under_way(state_dir: Path) -> Campaign:
+    with closing(Store(state_dir)) as store:
+        return _unfinished(store)
+
+
+def is_served(state_dir: Path) -> bool:
+    """The units serve one state directory, and another is none of their business."""
+    return state_dir.resolve() == STATE_DIR.resolve() and systemd.is_init()
+
+
+def halt(state_dir: Path, status: Status, note: str) -> Campaign:
+    """A machine that is in a trial reboots into stock soon after."""
+    campaign, served = under_way(state_dir), is_served(state_dir)
+    if served:
+        # Also cancels a start that this boot has queued, which would resume the campaign.
+        systemd.systemctl("stop", systemd.RESUME_UNIT, systemd.DAEMON_UNIT)
+    with writer_lock(state_dir), closing(Store(state_dir, writable=True)) as store:
+        leave(store, _unfinished(store), status, note)
+        if served:
+            runtime.undo()  # a daemon that was killed has left that to its timer
+            return_to_service(store)
+    if board.running().temporary:
+        release_machine()
+    return campaign
+
+
+def request(state_dir: Path, wish: Request) -> None:
+    """Start the daemon on something other than tuning."""
+    if not systemd.is_init():
+        raise AutoosdError("systemd is not this machine's init", "see `autoosctl doctor`")
+    with writer_lock(state_dir), closing(Store(state_dir, writable=True)) as store:
+        campaign = store.campaign()
+        if campaign and campaign.status == "active":
+            raise AutoosdError("a campaign is running", "`autoosctl pause` it first")
+        # A paused campaign that is asked for a drill goes on after it.
+        if campaign and not campaign.ended and wish.purpose != "drill":
+            raise AutoosdError("a campaign is paused", "resume it, or `autoosctl stop` it")
+        store.request.save(wish)
+    try:
+        systemd.systemctl("start", systemd.DAEMON_UNIT)
+    except AutoosdError:
+        store.request.delete()
+        raise

@@ -1,0 +1,196 @@
+"""The boards' real code and a real builder against the hub. Only the machines are fakes."""
+
+from contextlib import closing
+
+import pytest
+
+from autoosd.errors import AutoosdError
+from autoosd.fleet.member import Member
+from autoosd.fleet.worker import Worker
+from autoosd.hub import campaigns, leases, rollouts, views
+from autoosd.hub.coordinator import Coordinator
+from autoosd.knobs import Change
+from autoosd.promotion import record
+from autoosd.settings import FleetSettings, Settings
+from autoosd.trial import interrupt
+from autoosd.trial.machine import Obstacle
+from autoosd.trial.store import Store
+from autoosd.uplink import wire
+from autoosd.uplink.builder import HubBuilder
+from autoosd.uplink.connection import Connection, Unreachable
+from tests.fakes import World
+from tests.hub.conftest import token
+from tests.hub.simulation import PROFILE
+
+
+class FakeStation(World):
+    def __init__(self, state_dir, fleet):
+        super().__init__(state_dir, kconfig=False)
+        self.settings.fleet = fleet
+        self.board.speed = lambda words: 1.1 if "psi=0" in words else 1
+        self.stop()
+
+    def profile(self):
+        return PROFILE.but(kinds=["cmdline"], config="CONFIG_PSI=y\nCONFIG_MEMCG=y")
+
+    def start(self, request):
+        self.next_campaign(**{k: v for k, v in request.dump().items() if k != "version"})
+
+    def daemon_is_at_work(self):
+        with closing(Store(self.state_dir)) as store:
+            active = store.resumes_at_boot
+        if active:
+            self.run()
+        return active
+
+    def stop(self):
+        with self.store() as store:
+            interrupt.leave(store, store.campaign(), "stopped", "")
+
+    def withdraw(self):
+        record.stored(self.state_dir).delete()
+
+    def step(self):
+        """In a process of its own, as after each reboot."""
+        boot = self.board.running().boot_id
+        Member(self.state_dir, self.settings, self).step()
+        assignment = self.state_dir / "assignment.json"
+        if assignment.exists() and f'"rebooted_from":"{boot}"' in assignment.read_text():
+            self.boot_champion()
+
+
+@pytest.fixture
+def stations(hub, url, tmp_path):
+    (tmp_path / "join").write_text(token(hub, "join"))
+    fleet = FleetSettings(url=url, token_file=tmp_path / "join")
+    found = [FakeStation(tmp_path / str(number), fleet) for number in range(3)]
+    for station in found:
+        station.step()
+    return found
+
+
+def run(hub, stations, what):
+    coordinator = Coordinator(hub, Settings.load({"campaign": {"trials": 1}}))
+    for _ in range(100):
+        hub.now.time += 100
+        coordinator.search()
+        coordinator.steer()
+        with hub.transaction() as db:
+            if (latest := views.overview(hub, db)[what][0])["status"] not in (
+                "active",
+                "rolling back",
+            ):
+                return latest
+        for station in stations:
+            try:
+                station.step()
+            except Unreachable:
+                continue
+    raise AssertionError(latest)
+
+
+def roll_out(hub, stations, *words):
+    changes = [Change.parse(f"cmdline:{word}") for word in words]
+    rollouts.start(hub, "test", "", wire.RolloutWish(changes=changes, soak_seconds=100))
+    return run(hub, stations, "rollouts")
+
+
+def test_a_campaign_a_rollout_and_one_that_fails_on_its_canary(hub, stations, monkeypatch):
+    real, sent = Connection.send, []
+
+    def lose_every_other_reply(self, method, path, body=None):
+        answer = real(self, method, path, body)
+        if "/leases/" in path and sent.append(path) is None and sent.count(path) == 1:
+            raise Unreachable("the reply is lost", "")
+        return answer
+
+    monkeypatch.setattr(Connection, "send", lose_every_other_reply)
+    campaigns.start(hub, "test", "")
+    campaign = run(hub, stations, "campaigns")
+    assert (campaign["champion"], [trial["boards"] for trial in campaign["trials"]]) == (2, [3, 3])
+    assert len(sent) == 2 * len(set(sent)) == 12
+    assert roll_out(hub, stations)["status"] == "finished"
+    assert all(station.board.promoted and "psi=0" in station.board.words for station in stations)
+
+    for station in stations:
+        station.board.entered.clear()
+        station.board.hangs = lambda words: "nohz=off" in words
+    failed = roll_out(hub, stations, "nohz=off")
+    assert (failed["status"], failed["note"][:36]) == (
+        "rolled back",
+        "it failed on board 1: watchdog reset",
+    )
+    assert ["candidate" in " ".join(station.board.entered) for station in stations] == [
+        True,
+        False,
+        False,
+    ]
+    assert stations[0].board.promoted  # its last champion
+
+    rollouts.turn_all_back(hub, "test")
+    for _ in range(4):
+        Coordinator(hub, Settings()).steer()
+        for station in stations * 3:
+            try:
+                station.step()
+            except Unreachable:
+                continue
+    assert all(station.board.running().at_home for station in stations)
+
+
+def test_a_board_keeps_its_own_policy_and_window_whatever_the_hub_says(hub, stations):
+    stations[0].board.in_the_way = lambda: Obstacle("the time is outside 01:00-02:00", False)
+    rollouts.start(
+        hub, "test", "", wire.RolloutWish(changes=[Change.parse("cmdline:mitigations=off")])
+    )
+    for _ in range(8):
+        Coordinator(hub, Settings()).steer()
+        for station in stations:
+            station.step()
+    with hub.transaction() as db:
+        taken = [task for task in leases.of_undertaking(db, 1) if task.device]
+    assert [(task.device, task.outcome) for task in taken] == [(2, "declined"), (3, "declined")]
+    assert "security.trade does not give up" in taken[0].result.cause
+    assert not any(station.board.entered for station in stations)
+
+
+def test_a_board_joins_no_hub_with_another_key(hub, url, tmp_path, monkeypatch):
+    (tmp_path / "join").write_text(token(hub, "join"))
+    monkeypatch.setattr(hub, "public_key", "another")
+    with pytest.raises(AutoosdError, match="not the one in the join token"):
+        FakeStation(tmp_path / "b", FleetSettings(url=url, token_file=tmp_path / "join")).step()
+
+
+def test_a_kernel_is_built_once_fetched_resumably_and_refused_if_altered(
+    hub, url, stations, builder, tmp_path
+):
+    fleet, toolchain = FleetSettings(url=url), builder.toolchain()
+    workers = [
+        Worker(Connection(fleet, token(hub, "builder")), builder, builds)
+        for builds in (False, True)
+    ]
+
+    def board(number):
+        own = Member(stations[number].state_dir, stations[number].settings, None)._enrolment
+        place = wire.target_of(toolchain.version, toolchain.arch), tmp_path / f"cache{number}"
+        return HubBuilder(
+            Connection(fleet, own.credential),
+            own.public_key,
+            *place,
+            lambda _: [w.step() for w in workers],
+        )
+
+    config = board(0).resolve({"CONFIG_PSI": "n"})
+    whole = board(0).build(config, lambda objects: None)
+    (partial := tmp_path / "cache1/downloads" / whole.name).parent.mkdir(parents=True)
+    partial.write_bytes(whole.read_bytes()[:1000])
+    stored = hub.kernels / whole.name
+    stored.write_bytes(b"x" * 1000 + whole.read_bytes()[1000:])
+    assert board(1).build(config, lambda objects: None).read_bytes() == whole.read_bytes()
+    with pytest.raises(AutoosdError, match="not the one that was signed"):
+        board(2).build(config, lambda objects: None)
+    with hub.transaction() as db:
+        assert views.overview(hub, db)["builds"] == {"started": 1, "done": 1}
+        db.execute(views.jobs.update().where(views.jobs.c.builds).values(answer="0" * 64))
+    with pytest.raises(AutoosdError, match="signature is not the hub's"):
+        board(2).build(config, lambda objects: None)
