@@ -1,14 +1,14 @@
 """Joins the search to the trials: one campaign, from wherever it was left to the next reboot."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from autoosd import notices
 from autoosd.host.journal import Event, report
 from autoosd.llm.question import Unavailable
 from autoosd.monitor import metrics
-from autoosd.planning import finishing
-from autoosd.planning.learning import Learner
-from autoosd.planning.planner import Planner
 from autoosd.promotion import record as promotions
 from autoosd.search.champion import champion
 from autoosd.settings import Settings
@@ -21,6 +21,9 @@ from autoosd.trial.records import Campaign, Trial
 from autoosd.trial.steps import Steps
 from autoosd.trial.store import Store
 
+if TYPE_CHECKING:
+    from autoosd.planning.planner import Planner
+
 WAIT_SECONDS = 30
 _MODEL_WAIT_SECONDS = 300
 _REBOOTS = (Step.JUMP, Step.DRILL, Step.GO_HOME)
@@ -32,8 +35,13 @@ class Driver:
     store: Store
     board: Board
     settings: Settings
-    planner: Planner
+    # Only a boot at home plans, and the others are spared the import of all that it takes.
+    make_planner: Callable[[], "Planner"]
     _waiting_for: str = ""
+
+    @cached_property
+    def planner(self) -> "Planner":
+        return self.make_planner()
 
     def run(self) -> None:
         """Return when the machine is shutting down, or the campaign is no longer active."""
@@ -84,10 +92,8 @@ class Driver:
         elif step is Step.FINISH:
             campaign.status, campaign.note = "finished", machine.reason_to_finish(*facts) or ""
             self.store.save(campaign)
-        elif step in (Step.PROPOSE, Step.LEARN):
+        elif step in (Step.PROPOSE, Step.LEARN, Step.TRIM):
             self._plan(step, campaign, trials)
-        elif step is Step.TRIM:
-            finishing.finish(self.planner, campaign, trials)
         elif step is Step.START:
             self._tidy(trials, keep_baseline=True)
             self.planner.start(campaign, trials)
@@ -124,7 +130,9 @@ class Driver:
     def _advance_trial(self, step: Step, campaign: Campaign, trials: list[Trial]) -> bool:
         trial = machine.current_trial(trials)
         assert trial
-        steps = Steps(self.store, self.board, self.planner.builder, self.settings, campaign, trial)
+        steps = Steps(
+            self.store, self.board, lambda: self.planner.builder(), self.settings, campaign, trial
+        )
         if step is Step.JUMP:
             return not steps.jump()
         {
@@ -140,10 +148,16 @@ class Driver:
         return True
 
     def _plan(self, step: Step, campaign: Campaign, trials: list[Trial]) -> None:
+        from autoosd.planning import finishing, learning
+
         campaign.note = ""
         try:
-            plan = self.planner.propose if step is Step.PROPOSE else Learner(self.planner).learn
-            plan(campaign, trials)
+            if step is Step.PROPOSE:
+                self.planner.propose(campaign, trials)
+            elif step is Step.LEARN:
+                learning.Learner(self.planner).learn(campaign, trials)
+            else:
+                finishing.finish(self.planner, campaign, trials)
         except Unavailable as error:
             campaign.note, campaign.working_in = f"waiting: {error}", None
             self.store.save(campaign)

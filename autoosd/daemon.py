@@ -6,6 +6,7 @@ import time
 import traceback
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from autoosd import __version__, notices
 from autoosd.campaign import WAIT_SECONDS, Driver
@@ -14,14 +15,15 @@ from autoosd.host import journal, kernel, systemd
 from autoosd.host.journal import Event, report
 from autoosd.kexec import home
 from autoosd.monitor import metrics
-from autoosd.planning.opening import new_campaign
-from autoosd.planning.planner import Planner
 from autoosd.promotion.keeper import Keeper
 from autoosd.settings import STATE_DIR, Settings, load_settings
 from autoosd.trial import board, examine, manners
 from autoosd.trial.interrupt import expect_reboot, leave, release_machine, return_to_service
 from autoosd.trial.records import Request
 from autoosd.trial.store import Store, writer_lock
+
+if TYPE_CHECKING:
+    from autoosd.planning.planner import Planner
 
 CRASH_STATUS = 70  # systemd restarts the daemon after this, and not after 1 or 2
 
@@ -55,6 +57,12 @@ def _leave_champion(store: Store, settings: Settings) -> None:
     home.reboot_through_firmware()
 
 
+def _planner(store: Store, settings: Settings) -> "Planner":
+    from autoosd.planning.planner import Planner
+
+    return Planner.here(store, settings)
+
+
 def _serve(store: Store, settings: Settings) -> None:
     if board.running().promoted:
         _leave_champion(store, settings)
@@ -70,6 +78,8 @@ def _serve(store: Store, settings: Settings) -> None:
         if request.purpose == "drill" or (drill and drill.stage == "failed"):
             store.drill.delete()
         if not campaign or campaign.ended:
+            from autoosd.planning.opening import new_campaign  # see Driver.make_planner
+
             campaign = new_campaign(store, settings, request)
         campaign.status, campaign.note = "active", ""
         store.hold_reserve()
@@ -86,11 +96,11 @@ def _serve(store: Store, settings: Settings) -> None:
             "the benchmark's settings have changed, and scores could not be compared",
             "put them back, or `autoosctl stop` this campaign",
         )
-    planner = Planner.here(store, settings)
+    machine = board.ThisMachine(settings)
     if board.running().at_home:
         store.remember_modules(kernel.loaded_modules())
-        Keeper(store, planner.board, settings).step_down()
-    Driver(store, planner.board, settings, planner).run()
+        Keeper(store, machine, settings).step_down()
+    Driver(store, machine, settings, lambda: _planner(store, settings)).run()
 
 
 def _on_stop(store: Store) -> None:

@@ -5,12 +5,15 @@ import json
 import os
 import runpy
 import sys
-from importlib.abc import MetaPathFinder
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-# These are the benchmark and a part of the boot. All else counts, child processes too.
-ASIDE = {"autoosd.bench.suites": "measure", "autoosd.kexec.jump": "load"}
+# These are the benchmark, its build, and a part of the boot. All else counts, child processes too.
+ASIDE = {
+    "autoosd.bench.suites": "measure",
+    "autoosd.bench.quick": "compile_to",
+    "autoosd.kexec.jump": "load",
+}
 note = {"aside": 0.0, "resident_mb": 0.0}
 
 
@@ -33,7 +36,7 @@ def metered(function):
     return run
 
 
-class Meter(MetaPathFinder):
+class Meter:
     """Wraps them as the daemon imports them, so that it starts just as it would."""
 
     def find_spec(self, name, path, target=None):

@@ -293,7 +293,7 @@ class World:
             parts = (lambda: self.builder, lambda: self.advisor, lambda: CONFIG)
             try:
                 planner = Planner(store, self.board, self.settings, *parts)
-                Driver(store, self.board, self.settings, planner).run()
+                Driver(store, self.board, self.settings, lambda: planner).run()
             except Crash:
                 pass
             except (PowerCut, Reset):

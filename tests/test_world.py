@@ -23,17 +23,22 @@ def test_only_losses_count():
 
 
 def test_units_that_need_not_come_back_are_left_out(monkeypatch):
-    shown = "\n".join(
-        f"Id={name}.service\nSubState={state}\nWantedBy={wanted}\nRequiredBy=\n"
-        for name, state, wanted in [
-            ("ssh", "running", "multi-user.target"),
-            ("packagekit", "running", ""),
-            ("ldconfig", "exited", "sysinit.target"),
-            ("user@1000", "running", "session-1.scope"),
-        ]
-    )
-    answers = {"show": shown, "list-units": "data.mount loaded failed failed /data\n"}
-    monkeypatch.setattr(system.systemd, "systemctl", lambda verb, *rest: answers[verb])
+    units = {
+        "ssh.service": ("active running", "multi-user.target"),
+        "packagekit.service": ("active running", ""),
+        "ldconfig.service": ("active exited", "sysinit.target"),
+        "user@1000.service": ("active running", "session-1.scope"),
+        "data.mount": ("failed failed", ""),
+    }
+
+    def systemctl(verb, *rest):
+        if verb == "list-units":
+            return "".join(f"{name} loaded {state} Its job\n" for name, (state, _) in units.items())
+        return "\n".join(
+            f"Id={name}\nWantedBy={units[name][1]}\nRequiredBy=\n" for name in rest[2:]
+        )
+
+    monkeypatch.setattr(system.systemd, "systemctl", systemctl)
     assert dict(system.units(True)) == {"unit:ssh.service": "running", "unit:data.mount": "failed"}
 
 

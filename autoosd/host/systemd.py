@@ -1,5 +1,6 @@
 """Questions to systemd, and orders for it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from autoosd.host import process
@@ -35,15 +36,17 @@ def systemctl(*arguments: str, check: bool = True) -> str:
     )
 
 
-def unit_properties(pattern: str, *names: str) -> list[dict[str, str]]:
-    """The named properties of each loaded unit that matches."""
-    blocks = systemctl("show", f"--property={','.join(names)}", "--", pattern).strip().split("\n\n")
+def unit_properties(units: Sequence[str], *names: str) -> list[dict[str, str]]:
+    """systemctl fetches every property of each unit, whatever is asked for, so name few."""
+    shown = systemctl("show", f"--property={','.join(names)}", "--", *units) if units else ""
+    blocks = shown.strip().split("\n\n")
     return [dict(line.partition("=")[::2] for line in b.splitlines()) for b in blocks if b]
 
 
-def failed_units() -> list[str]:
-    lines = systemctl("list-units", "--failed", "--plain", "--no-legend").splitlines()
-    return [line.split()[0] for line in lines if line.strip()]
+def unit_states() -> dict[str, str]:
+    """Such as `running` or `failed`, for each unit that is not simply inactive."""
+    rows = map(str.split, systemctl("list-units", "--plain", "--no-legend", "--full").splitlines())
+    return {row[0]: "failed" if row[2] == "failed" else row[3] for row in rows if len(row) > 3}
 
 
 def queued_units() -> set[str]:

@@ -115,12 +115,13 @@ class Lab:
         say: Callable[[str], None],
         counted: bool = True,
         throwaway: Path | None = None,
+        forwards: qemu.Forwards | None = None,
     ) -> Iterator[qemu.Guest]:
         """The guest, with a builder to itself."""
         run_dir = self.run_dir(plan.board)
         say("starting the builder and the board")
         with self._builder(run_dir) as port:
-            forwards = {disk.BUILDER_ADDRESS: ("127.0.0.1", port)}
+            forwards = {**(forwards or {}), disk.BUILDER_ADDRESS: ("127.0.0.1", port)}
             if llm := plan.llm_address():
                 forwards[disk.LLM_ADDRESS] = llm
             with qemu.booted(run_dir, plan, forwards, counted, throwaway) as guest:

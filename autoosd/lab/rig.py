@@ -18,6 +18,7 @@ _TOOLS = PACKAGE_DIR / "lab/tools"
 _SETTINGS = [
     *("campaign.sysctl = false", "health.timeout_seconds = 30"),
     *("bench.quiet_percent = 100", "bench.quiet_seconds = 30"),
+    'bench.user = "root"',  # some cases do their damage from within the benchmark
 ]
 _PATIENCE_SECONDS = 900
 # The hold begins in the first boot of trial 1, so the campaign waits there once it is measured.

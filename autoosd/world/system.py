@@ -30,19 +30,23 @@ _TAINTS = {4: "machine-check", 5: "bad-page", 7: "oops", 9: "warning", 14: "soft
 def units(lasting: bool, needed_by: NeededBy | None = None) -> Entries:
     if not (lasting or systemd.is_init()):
         raise AutoosdError("systemd is not this machine's init", "")
+    states = systemd.unit_states()
+    yield from ((f"unit:{name}", state) for name, state in states.items() if state == "failed")
+    services = {
+        n: s for n, s in states.items() if n.endswith(".service") and s not in ("dead", "failed")
+    }
+    if lasting:
+        services = {
+            n: s for n, s in services.items() if s == "running" and not n.startswith(_SESSION_UNITS)
+        }
     ties = ("RequiredBy", *(() if lasting else ("BoundBy", "ConsistsOf", "TriggeredBy")))
-    for unit in systemd.unit_properties("*.service", "Id", "SubState", "WantedBy", *ties):
+    for unit in systemd.unit_properties(list(services), "Id", "WantedBy", *ties):
         entry, tied = f"unit:{unit['Id']}", " ".join(unit.get(tie, "") for tie in ties).split()
         # A service that nothing wants was started on demand, and need not come back by itself.
-        wanted = (unit.get("WantedBy") or tied) and not unit["Id"].startswith(_SESSION_UNITS)
-        if (unit["SubState"] == "running" and wanted) or (
-            unit["SubState"] != "dead" and not lasting
-        ):
-            yield entry, unit["SubState"]
+        if unit["Id"] in services and (unit.get("WantedBy") or tied or not lasting):
+            yield entry, services[unit["Id"]]
             if tied and needed_by is not None:
                 needed_by[entry] = [f"unit:{name}" for name in tied]
-    for name in systemd.failed_units():
-        yield f"unit:{name}", "failed"
 
 
 def modules(needed_by: NeededBy) -> Entries:

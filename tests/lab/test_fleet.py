@@ -1,0 +1,128 @@
+"""Three guests, a hub and a builder: a campaign, a rollout, and one that fails on its canary."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from autoosd.host import files, process
+from autoosd.lab.plan import Plan
+from autoosd.lab.rig import Watch
+from tests.hub.conftest import client, hub_process
+
+INSIDE = "10.0.2.102:80"
+BOARD = f"""
+fleet = {{ url = "http://{INSIDE}", plain_http = true }}
+watchdog.timeout_seconds = 90
+campaign.correct = false
+"""
+HUB = "campaign = { trials = 2, sysctl = false }\nbench = { screen_boots = 2, boots = 3 }\n"
+BAD = {"knob": "cmdline:lab.bad", "new": "1"}
+BREAK_IT = "hook health.d '! grep -q lab.bad /proc/cmdline'; setting 'health.timeout_seconds = 30'"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def relay(port, hub_port):
+    """A guest's line to the hub, which can be cut."""
+    listen = f"TCP-LISTEN:{port},bind=127.0.0.1,reuseaddr,fork"
+    with process.started(["socat", listen, f"TCP:127.0.0.1:{hub_port}"], output=subprocess.DEVNULL):
+        yield
+
+
+@pytest.mark.long
+def test_a_fleet_of_three(lab, lab_dir):
+    state, port, plan = lab_dir / "hub", free_port(), Plan()
+    files.remove_tree(state)
+    files.write_text(lab_dir / "hub.toml", HUB)
+    words = [
+        "--listen",
+        f"127.0.0.1:{port}",
+        "--settings",
+        lab_dir / "hub.toml",
+        "--interval",
+        "10",
+    ]
+    with ExitStack() as running, ExitStack() as first_line:
+        hub, url = running.enter_context(hub_process(state, "", *words))
+        operator = client(url, (state / "operator-token").read_text().strip())
+        tokens = {
+            r: operator.post("/tokens", json={"role": r, "name": r}).json()["token"]
+            for r in ("join", "builder")
+        }
+
+        def equip(tree):
+            files.write_text(tree / "etc/autoosd/conf.d/board.toml", BOARD)
+            files.write_secret(tree / "etc/credstore/fleet-token", tokens["join"])
+
+        lab.make_root(print)
+        files.write_secret(lab_dir / "builder-token", tokens["builder"])
+        build = [sys.executable, "-m", "autoosd.cli", "fleet", "build", "--hub", url]
+        build += ["--token-file", lab_dir / "builder-token", "--settings", "/dev/null"]
+        build += ["--source", lab.root.source, "--cache-dir", lab.builder_dir]
+        running.enter_context(process.started(build, output=None))
+        watches, lines = [], [free_port() for _ in range(3)]
+        for number, line in enumerate(lines):
+            board = lab.variant(f"board-{number}")
+            board.prepare(plan, print, equip)
+            (running if number else first_line).enter_context(relay(line, port))
+            guest = running.enter_context(
+                board.powered(plan, print, forwards={INSIDE: ("127.0.0.1", line)})
+            )
+            watches.append(Watch(guest, board.run_dir(plan.board) / "watch.log"))
+
+        def until(condition):
+            deadline = time.monotonic() + 4 * 3600
+            while not condition(shown := operator.get("/fleet").json()):
+                assert time.monotonic() < deadline, shown
+                for watch in watches:
+                    watch.poll()
+                time.sleep(5)
+            return shown
+
+        def roll_out(**wish):
+            operator.post(
+                f"{where}/rollouts", json={"soak_seconds": 30, "approved": True, **wish}
+            ).raise_for_status()
+            return until(
+                lambda fleet: fleet["rollouts"][0]["status"] not in ("active", "rolling back")
+            )
+
+        (own,) = until(lambda fleet: sum(c["boards"] for c in fleet["classes"]) == 3)["classes"]
+        where = f"/classes/{own['id']}"
+        operator.put("/fleet/caps", json={"fleet": 2}).raise_for_status()
+        operator.post(f"{where}/campaigns").raise_for_status()
+
+        # Neither the hub's death nor a cut line may lose a result that is on its way.
+        until(lambda fleet: any("boot 1 of" in line for line in watches[0].history))
+        first_line.close()
+        hub.kill()
+        watches[0].wait_for("cannot reach the hub", patience=7200)
+        running.enter_context(hub_process(state, "", *words))
+        time.sleep(60)
+        running.enter_context(relay(lines[0], port))
+
+        shown = until(lambda fleet: fleet["campaigns"][0]["status"] != "active")
+        trials = shown["campaigns"][0]["trials"]
+        print(json.dumps(trials, indent=1))
+        assert shown["campaigns"][0]["champion"]
+        assert shown["builds"]["started"] == shown["builds"]["done"] == 2
+        measured = sum(line.endswith(" has ended: done") for w in watches for line in w.history)
+        assert measured == sum(trial["boards"] for trial in trials)
+
+        shown = roll_out()
+        assert (shown["rollouts"][0]["status"], shown["on_champion"]) == ("finished", 3)
+        for watch in watches:
+            assert "autoosd.champion" in watch.run(f"{BREAK_IT}; cat /proc/cmdline")
+            watch.history.clear()
+        shown = roll_out(changes=[BAD])
+        assert (shown["rollouts"][0]["status"], shown["on_champion"]) == ("rolled back", 3)
+        assert sum(any("jumping into" in line for line in w.history) for w in watches) == 1
