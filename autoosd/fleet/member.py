@@ -14,6 +14,7 @@ from autoosd.host.journal import Event, report
 from autoosd.promotion import record as promotions
 from autoosd.schema import Model
 from autoosd.settings import Settings
+from autoosd.trial import examine
 from autoosd.trial.records import Campaign, Request, Role, Trial
 from autoosd.trial.store import Store
 from autoosd.uplink import enrolment, wire
@@ -201,25 +202,27 @@ class Member:
 
     def _settle(self, assignment: Assignment) -> bool:
         """A trial ends on stock. A board that has a champion is not back until it is in that."""
-        assert assignment.result
         board, promotion = self._station.board, promotions.stored(self._state_dir).load()
         now, kept = board.running(), promotion if promotion and not promotion.dropped else None
         if kept.healthy_boot == now.boot_id if kept else not now.promoted:
-            if promotion and not kept and promotion.rollout == assignment.lease.rollout:
-                assignment.result = wire.Result(outcome="failed", cause=one_line(promotion.dropped))
-            return True
-        # After the reboot, the champion's own unit has the say, and may still be at its check.
-        if assignment.rebooted_from in (None, now.boot_id) and not board.obstacle():
-            assignment.rebooted_from = now.boot_id
-            self._assignment.save(assignment)
-            with closing(Store(self._state_dir)) as store:
-                store.mark_drained(True)
-            board.drain()
-            board.go_home()
-        elif (
-            assignment.rebooted_from not in (None, now.boot_id)
-            and now.uptime > 6 * self.settings.health.timeout_seconds
-        ):
-            assignment.result = wire.Result(outcome="failed", cause="its champion was not entered")
-            return True
-        return False
+            trouble = promotion.dropped if promotion else ""
+        elif assignment.rebooted_from in (None, now.boot_id):
+            if not board.obstacle():
+                self._reboot(assignment, now.boot_id)
+            return False
+        elif now.uptime < 3 * examine.longest_seconds(self.settings.health):
+            return False  # the champion's own unit may still be at its check
+        else:
+            trouble = "its champion was not entered"
+        # An earlier champion's trouble says nothing about this lease's changes.
+        if trouble and promotion and promotion.rollout == (assignment.lease.rollout or 0):
+            assignment.result = wire.Result(outcome="failed", cause=one_line(trouble))
+        return True
+
+    def _reboot(self, assignment: Assignment, boot_id: str) -> None:
+        assignment.rebooted_from = boot_id
+        self._assignment.save(assignment)
+        with closing(Store(self._state_dir)) as store:
+            store.mark_drained(True)  # the next boot runs the restore hooks
+        self._station.board.drain()
+        self._station.board.go_home()

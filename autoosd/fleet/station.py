@@ -86,10 +86,10 @@ class ThisStation:
         control.request(self.state_dir, request)
 
     def daemon_is_at_work(self) -> bool:
-        states = systemd.systemctl(
-            "is-active", systemd.DAEMON_UNIT, systemd.RESUME_UNIT, check=False
-        )
-        return systemd.is_starting() or bool(set(states.split()) - {"inactive", "failed"})
+        state = systemd.systemctl("is-active", systemd.DAEMON_UNIT, check=False).strip()
+        # It has ended just before a reboot, and has yet to start just after one.
+        with closing(Store(self.state_dir)) as store:
+            return state not in ("inactive", "failed") or store.resumes_at_boot
 
     def stop(self) -> None:
         control.halt(self.state_dir, "stopped", "its lease has ended")

@@ -56,6 +56,7 @@ class Campaign(Model):
     advisor: str = ""
     stage: Literal["proposing", "screening", "confirming"] = "proposing"
     modules: list[str]
+    baseline: str = ""  # the job that builds it
     trials: list[Trial] = []
 
 

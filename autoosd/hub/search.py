@@ -41,7 +41,7 @@ class Search:
         symbols = {}
         if queue:
             base = queue.cut(base, self.record.modules)
-            queue.build(base)
+            self.record.baseline = queue.build(base).key
             symbols = queue.symbols(base, profile.in_use)
         forecaster = Forecaster(profile.context, symbols, administered=profile.administered)
         keep = live.reasons(profile.in_use, symbols)
@@ -137,7 +137,7 @@ class Search:
     def _mind_builds(self) -> None:
         for trial in self.record.trials:
             if self.queue and trial.config and not (trial.built or trial.outcome):
-                baseline = self.queue.build(self._situation.config)
+                baseline = self.queue.again(self.record.baseline)
                 own = self.queue.again(trial.config)
                 trial.built = baseline.state == own.state == "done"
                 if failed := next((job for job in (own, baseline) if job.state == "failed"), None):

@@ -61,7 +61,7 @@ def boards(
 def _campaign(row: Any) -> Row:
     record = Campaign.load_json(row.record)
     best = champion(record.trials)
-    shown = {k: v for k, v in record.dump().items() if k not in ("version", "modules")}
+    shown = {k: v for k, v in record.dump().items() if k not in ("version", "modules", "baseline")}
     return {
         "id": row.id,
         "class": row.board_class,
