@@ -11,7 +11,7 @@ import textwrap
 from pathlib import Path
 
 from autoosd import __version__
-from autoosd.cli.main import make_parser
+from autoosd.cli.parser import make_parser
 from autoosd.hub import main as hub
 from autoosd.settings import Settings
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from autoosd.cli.main import make_parser
+from autoosd.cli.parser import make_parser
 from autoosd.host.journal import Event
 from autoosd.settings import Settings, load_settings
 

@@ -100,7 +100,8 @@ class Search:
         else:
             untried = [trial.changes for trial in ranked if trial.changes not in confirmed]
             wishes = [] if champion(record.trials) else untried[:1]
-        return any([self._add("confirmation", changes) for changes in wishes])  # noqa: C419
+        added = [self._add("confirmation", changes) for changes in wishes]
+        return any(added)
 
     def _propose(self) -> None:
         """Every round on the baseline, since none waits for another's result."""
@@ -111,8 +112,10 @@ class Search:
             # One build is the baseline's, and one is kept for the fusion.
             affordable = sum(bool(trial.config) for trial in trials) < max(budget.builds - 2, 1)
             kinds = [kind for kind in self._situation.kinds if affordable or kind != "kconfig"]
-            facts = {"seed": self._situation.seed + number, "first": not number}
-            situation = replace(self._situation, kinds=kinds, passed_over=set(passed), **facts)  # type: ignore[arg-type]
+            seed, first = self._situation.seed + number, not number
+            situation = replace(
+                self._situation, kinds=kinds, passed_over=set(passed), seed=seed, first=first
+            )
             whole, before = proposal.propose(self.advisor, situation), len(trials)
             passed |= {c.assignment for c in (*whole.changes, *(r.change for r in whole.refused))}
             for kind in KINDS:

@@ -106,7 +106,10 @@ def overview(hub: Hub, db: Connection) -> Row:
         **db.execute(sa.select(*counts).where(enrolled)).mappings().one(),
         "paused": controls.paused,
         "caps": {"fleet": leases.fleet_cap(db, caps), "labels": caps.labels},
-        "builds": {"started": db.scalar(attempts), **{state: n for state, n in db.execute(builds)}},  # noqa: C416
+        "builds": {
+            "started": db.scalar(attempts),
+            **{row[0]: row[1] for row in db.execute(builds)},
+        },
         "classes": [
             dict(row)
             for row in db.execute(by_class.where(enrolled).order_by(classes.c.id)).mappings()

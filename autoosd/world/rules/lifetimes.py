@@ -175,7 +175,8 @@ def pkill(call: Call) -> Result:
         for p in state.processes
         if match(pattern, " ".join(p.command) if flags == ["-f"] else p.name)
     ]
-    return Result(any([_send(state, process, signal) for process in named]))  # noqa: C419
+    sent = [_send(state, process, signal) for process in named]
+    return Result(any(sent))
 
 
 def wait(call: Call) -> Result:

@@ -1,6 +1,5 @@
-"""Runs a syntax tree against the imagined machine: lists, pipes, redirections and `&`."""
+"""Runs a syntax tree against the imagined machine: lists, pipes, branches, loops and `&`."""
 
-import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator
@@ -21,6 +20,7 @@ from autoosd.world.rules import (
 from autoosd.world.rules import filesystem as fs
 from autoosd.world.rules.call import UNKNOWN, Call, Result
 from autoosd.world.rules.state import ANYTHING, EMPTY, Content, Fails, Outside, State, Unsure
+from autoosd.world.rules.streams import Streams
 from autoosd.world.rules.syntax import Node
 from autoosd.world.snapshot import Snapshot
 
@@ -29,7 +29,6 @@ _RULES = _ON_FILES | lifetimes.RULES | administration.RULES | networking.RULES
 # What a rule that gives up may have changed. For any other, that is everything.
 _REACH = {**dict.fromkeys(_ON_FILES, ("file",)), "ip": ("link", "address", "route", "module")}
 _MOST_WORK = 2000  # commands, and ten for each branch that both ways are followed of
-_INHERITED, _DISCARDED = "&1", "/dev/null"
 
 
 class _TooLong(Exception):
@@ -144,34 +143,30 @@ class _Shell:
     def _redirected(self, statement: Node, stdin: Content, background: bool) -> Result:
         """Words are expanded first, then files are opened, and then the command runs."""
         command, text = statement.get("Cmd") or {"Type": "CallExpr"}, statement["Text"]
-        sinks = {1: _INHERITED, 2: "&2"}
-        self.state.doing = text
+        self.state.doing, streams = text, Streams(stdin)
         argv = self._arguments(command) if command["Type"] == "CallExpr" else []
-        opened: list[str] = []
         try:
             for redirect in statement.get("Redirs") or ():
-                stdin = self._open(redirect, sinks, stdin, opened)
+                streams.redirect(self.state, redirect)
         except Fails:
-            self._write(sinks, Result(False))
-            return Result(False, ANYTHING if sinks[2] == _INHERITED else EMPTY)
+            return Result(False, streams.write(self.state, EMPTY, errors=ANYTHING))
         except Unsure as error:
             return self._perhaps(statement, argv, error)
         mark = self._mark()
         if command["Type"] == "CallExpr":
-            result = self._call(argv, stdin, background)
+            result = self._call(argv, streams.stdin, background)
         else:
-            result = self._compound(command, stdin)
+            result = self._compound(command, streams.stdin)
         during = self._since(mark)
         used = {*self.state.looked_at[during.looked_at], *self.state.written[during.written]}
-        shared = [self.state.files[p].shared for p in opened if p in self.state.files]
-        if used & set(opened) or len(set(opened)) < len(opened) or any(shared):
+        if streams.may_clash(self.state, used):
             self.state.doubt("it uses a file that it is redirected to", "file:*")
             return UNKNOWN
         self.state.doing = text
-        quiet = result.ok and command["Type"] == "CallExpr"
-        self._write(sinks, replace(result, ok=bool(quiet)), background)
-        errors = ANYTHING if sinks[2] == _INHERITED and not quiet else EMPTY
-        return Result(result.ok, (result.output if sinks[1] == _INHERITED else EMPTY) + errors)
+        # A rule's command that succeeds writes no errors.
+        errors = EMPTY if result.ok and command["Type"] == "CallExpr" else ANYTHING
+        job = self.state.variables.get("!") if background else None
+        return Result(result.ok, streams.write(self.state, result.output, errors, job))
 
     def _perhaps(self, statement: Node, argv: list[str] | None, error: Unsure) -> Result:
         """A redirection may fail, and then the command does not run."""
@@ -189,61 +184,6 @@ class _Shell:
             lambda: UNKNOWN,
         )
         return UNKNOWN
-
-    def _open(
-        self, redirect: Node, sinks: dict[int, str], stdin: Content, opened: list[str]
-    ) -> Content:
-        state, operator = self.state, redirect["Op"]
-        number = (redirect.get("N") or {}).get("Value", "0" if operator[0] == "<" else "1")
-        if number not in (("0",) if operator[0] == "<" else ("1", "2")):
-            raise Unsure("there is no rule for that descriptor")
-        if operator in ("<<", "<<-", "<<<"):
-            return self._here(redirect)
-        names = words.expand(state, [redirect["Word"]])
-        if len(names) != 1:
-            raise Fails
-        if operator == "<":
-            if fs.is_folder(state, names[0]) if names[0] != _DISCARDED else False:
-                raise Unsure("a folder can be opened, and not read")
-            content = fs.read(state, names[0])
-            opened += [] if names[0] == _DISCARDED else [fs.resolve(state, names[0])]
-            return content
-        if operator == ">&" and names[0] in ("1", "2"):
-            sinks[int(number)] = sinks[int(names[0])]
-        elif operator in (">", ">|", ">>", "&>", "&>>"):
-            path = names[0]
-            if path != _DISCARDED:
-                opened.append(path := fs.open_for_writing(state, path, operator.endswith(">>")))
-            sinks |= dict.fromkeys((1, 2) if operator[0] == "&" else (int(number),), path)
-        else:
-            raise Unsure(f"there is no rule for {operator} there")
-        return stdin
-
-    def _here(self, redirect: Node) -> Content:
-        if syntax.runs_programs(redirect):
-            raise Unsure("there is no rule for a command substitution")
-        with suppress(Unsure):
-            if redirect["Op"] == "<<<":
-                return Content.of(os.fsencode(words.text_of(self.state, redirect["Word"]) + "\n"))
-            label, body = redirect["Word"]["Parts"], redirect.get("Hdoc") or {"Parts": []}
-            if any(part["Type"] != "Lit" or "\\" in part["Value"] for part in label):
-                text = "".join(part["Value"] for part in body["Parts"])
-            else:
-                text = words.text_of(self.state, body, here=True)
-            if redirect["Op"] == "<<":
-                return Content.of(os.fsencode(text))
-        return ANYTHING
-
-    def _write(self, sinks: dict[int, str], result: Result, lasts: bool = False) -> None:
-        """A rule's command that succeeds writes no errors."""
-        for number, content in ((1, result.output), (2, EMPTY if result.ok else ANYTHING)):
-            if sinks[number] in self.state.files and sinks[number] != _DISCARDED:
-                fs.append(self.state, sinks[number], content)
-                job = self.state.variables.get("!") if lasts else None
-                self.state.processes = [
-                    p.but(files=[*p.files, sinks[number]]) if str(p.pid) == job else p
-                    for p in self.state.processes
-                ]
 
     def _arguments(self, command: Node) -> list[str] | None:
         """None where they cannot be known."""
