@@ -3,12 +3,12 @@
 .venv/bin/python -m benchmarks.snapshot
 """
 
-import subprocess
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from autoosd.host import process
 from autoosd.world import snapshot
 
 
@@ -18,9 +18,9 @@ def seconds_for(times):
         for number in range(10_000 * times):
             (folder := top / str(number // 100)).mkdir(exist_ok=True)
             (folder / str(number)).touch()
-        for _ in range(300 * times):
-            sleeper = made.enter_context(subprocess.Popen(["sleep", "3600"]))
-            made.callback(sleeper.kill)
+        # Through a shell, since a snapshot leaves its taker's own children out.
+        script = f"for n in $(seq {300 * times}); do sleep 3600 & done; echo; wait"
+        made.enter_context(process.started(["sh", "-c", script])).stdout.readline()
         runs = []
         for _ in range(3):
             started = time.perf_counter(), time.process_time()
