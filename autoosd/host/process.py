@@ -71,7 +71,7 @@ def await_end(child: "subprocess.Popen[bytes]", seconds: float) -> int | None:
     """Its status or signal, if it ends in time. It is not reaped, so its ID stays its group's."""
     try:
         handle = os.pidfd_open(child.pid)
-    except OSError:  # before Linux 5.3
+    except (OSError, AttributeError):  # before Linux 5.3, or a Python that was built for such
         time.sleep(min(seconds, 0.01))
     else:
         select.select([handle], [], [], seconds)  # polling would blur a run time
