@@ -43,6 +43,13 @@ class NewerFormat(AutoosdError):
         )
 
 
+def refuse_newer(path: object, data: object, known: int) -> None:
+    """Before parsed JSON meets its schema, which would only call it damaged."""
+    found = data.get("version") if isinstance(data, dict) else None
+    if isinstance(found, int) and found > known:
+        raise NewerFormat(path, found, known)
+
+
 EXPECTED = (AutoosdError, OSError, sqlite3.DatabaseError)
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from autoosd.errors import InputError, NewerFormat, one_line
+from autoosd.errors import InputError, one_line, refuse_newer
 from autoosd.host import files
 from autoosd.host.document import Document
 from autoosd.schema import Model, SchemaError, parse_json
@@ -74,8 +74,7 @@ def read_export(path: Path) -> list[Lesson]:
     text = files.read_user_text(path, _FILE_LIMIT).replace("\xa0", " ")
     try:
         data = parse_json(text[max(text.find("{"), 0) :])  # after any title
-        if isinstance(data, dict) and isinstance(found := data.get("version"), int) and found > 1:
-            raise NewerFormat(path, found, 1)
+        refuse_newer(path, data, known=1)
         if not isinstance(data, dict) or "lessons" not in data:
             raise SchemaError("it has no list of lessons")
         lessons = Book.load(data).lessons

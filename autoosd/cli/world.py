@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 from autoosd.cli.output import Reply, table
-from autoosd.errors import InputError, NewerFormat
+from autoosd.errors import InputError, refuse_newer
 from autoosd.host import files
 from autoosd.host.accounts import Account
 from autoosd.llm import privacy
@@ -43,10 +43,9 @@ def _read(path: Path) -> Snapshot:
     text = files.read_user_text(path, episodes.LONGEST_LINE)
     try:
         data = parse_json(text[max(text.find("{"), 0) :])  # after any title
+        refuse_newer(path, data, known=1)
         if not isinstance(data, dict) or "entries" not in data:
             raise SchemaError("it has no entries")
-        if isinstance(found := data.get("version"), int) and found > 1:
-            raise NewerFormat(path, found, 1)
         return Snapshot.load(data)
     except SchemaError as error:
         raise InputError(f"{path} is no snapshot: {error}", "see `world snapshot`") from None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic
 
-from autoosd.errors import AutoosdError, NewerFormat
+from autoosd.errors import AutoosdError, refuse_newer
 from autoosd.host import files
 from autoosd.schema import M, SchemaError, parse_json
 
@@ -20,9 +20,7 @@ class Document(Generic[M]):
     def load(self) -> M | None:
         try:
             data = parse_json(self.path.read_bytes())
-            version = data.get("version") if isinstance(data, dict) else None
-            if isinstance(version, int) and version > _VERSION:
-                raise NewerFormat(self.path, version, _VERSION)
+            refuse_newer(self.path, data, _VERSION)
             return self.model.load(data)
         except FileNotFoundError:
             return None

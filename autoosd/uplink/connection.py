@@ -57,7 +57,7 @@ class Connection:
             base_url=settings.url.rstrip("/") + wire.API,
             headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
             timeout=httpx.Timeout(120, connect=15),
-            verify=trust(settings.ca_file, "fleet.ca_file") if address.scheme == "https" else False,
+            verify=trust(settings.ca_file, "fleet.ca_file"),
         )
 
     @contextmanager

@@ -9,7 +9,7 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, Literal
 
-from autoosd.errors import InputError, NewerFormat
+from autoosd.errors import InputError, refuse_newer
 from autoosd.schema import Model, SchemaError, parse_json
 from autoosd.world.prediction import Prediction
 from autoosd.world.snapshot import Snapshot
@@ -54,12 +54,7 @@ def read(path: Path) -> Iterator[tuple[Snapshot, Step]]:
             continue
         try:
             data = parse_json(line)
-            if (
-                isinstance(data, dict)
-                and isinstance(found := data.get("version"), int)
-                and found > 1
-            ):
-                raise NewerFormat(path, found, 1)
+            refuse_newer(path, data, known=1)
             step = Step.load(data)
             follows = last and (last.episode, last.epoch + 1) == (step.episode, step.epoch)
             if not (before := step.before or (last.after if last and follows else None)):
