@@ -10,7 +10,6 @@ the lab's folder, so an interrupted run goes on.
 import argparse
 import hashlib
 import json
-import sys
 import tempfile
 from pathlib import Path
 
@@ -20,8 +19,7 @@ from autoosd.agent.offers import Observer
 from autoosd.bench.sample import Sample
 from autoosd.bench.verdict import compare
 from autoosd.cli.output import table
-from autoosd.errors import EXPECTED, KernelError, explain
-from autoosd.host import files
+from autoosd.errors import KernelError
 from autoosd.kconfig import live
 from autoosd.kconfig.config import difference
 from autoosd.knobs import Change
@@ -33,6 +31,7 @@ from autoosd.llm.client import Client
 from autoosd.llm.question import Allowance, Question
 from autoosd.search import proposal
 from autoosd.settings import CACHE_DIR, LlmSettings, load_settings
+from benchmarks.running import exit_with, kept, say
 
 ARMS = {
     "plain prompt": None,
@@ -52,10 +51,6 @@ PLAIN_SCHEMA = {
     "required": ["changes"],
     "additionalProperties": False,
 }
-
-
-def say(line):
-    print(line, file=sys.stderr, flush=True)
 
 
 def ask_plainly(client, situation):
@@ -116,13 +111,6 @@ def measure(lab, builder, config, boots):
     return {"failure": None, "samples": samples}
 
 
-def kept(path, work, *arguments):
-    if not path.exists():
-        say(f"{path.stem}...")
-        files.write_text(path, json.dumps(work(*arguments)))
-    return json.loads(path.read_text())
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--settings", type=Path, required=True, help="with an [llm] table")
@@ -168,7 +156,4 @@ def main():
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except EXPECTED as error:
-        sys.exit(str(explain(error)))
+    exit_with(main)

@@ -9,23 +9,18 @@ guest's, whose clock counts instructions. The board is drilled once, and kept.
 import argparse
 import json
 import shutil
-import sys
 from pathlib import Path
 
-from autoosd.errors import EXPECTED, explain
 from autoosd.host import files
 from autoosd.lab.lab import Lab, check_host
 from autoosd.lab.plan import Plan
 from autoosd.lab.rig import Watch
 from autoosd.settings import CACHE_DIR
+from benchmarks.running import exit_with, say
 
 METERED = "[Service]\nExecStart=\nExecStart=/usr/bin/python3 -I /root/guest_meter.py\n"
 READY = "systemctl is-system-running --wait"
 ENDED = f"{READY}; while systemctl -q is-active autoosd; do sleep 1; done"
-
-
-def say(line):
-    print(line, file=sys.stderr, flush=True)
 
 
 def equip(tree):
@@ -77,7 +72,4 @@ def main():
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except EXPECTED as error:
-        sys.exit(str(explain(error)))
+    exit_with(main)

@@ -8,14 +8,11 @@ it does not come up, or fails the health check. Results are kept under the lab's
 
 import argparse
 import json
-import sys
 from pathlib import Path
 
 from autoosd.agent.policy import Policy
 from autoosd.agent.rules import Rules
 from autoosd.cli.output import table
-from autoosd.errors import EXPECTED, explain
-from autoosd.host import files
 from autoosd.kconfig import live
 from autoosd.kconfig.config import difference, with_changes
 from autoosd.kconfig.keep import KeepList
@@ -28,6 +25,7 @@ from autoosd.settings import CACHE_DIR, SecuritySettings
 from autoosd.world import health
 from autoosd.world.forecast import Forecaster
 from autoosd.world.snapshot import Snapshot
+from benchmarks.running import exit_with, kept, say
 
 # Model-written, after the rules. Whether each is broken is for its boot to say.
 CANDIDATES = """
@@ -50,10 +48,6 @@ print(json.dumps(found))
 UP = 'systemctl is-system-running --wait >&2; python3 -c "$0"'
 
 
-def say(line):
-    print(line, file=sys.stderr, flush=True)
-
-
 def boot(lab, builder, config, cmdline):
     """What the guest sees of itself, or None if it never answers."""
     plan = Plan(board="lean", cmdline=cmdline)
@@ -66,13 +60,6 @@ def boot(lab, builder, config, cmdline):
     return None if done.status else json.loads(done.output)
 
 
-def kept(path, *arguments):
-    if not path.exists():
-        say(f"{path.stem}...")
-        files.write_text(path, json.dumps(boot(*arguments)))
-    return json.loads(path.read_text())
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--dir", type=Path, default=CACHE_DIR / "lab", help="the lab's files")
@@ -81,7 +68,7 @@ def main():
     lab, results = Lab(arguments.dir, "forecast"), arguments.dir / "runs/forecasts"
     lab.make_root(say)
     builder, base = kernel.stock(lab.root, lab.builder_dir)
-    context, healthy, in_use = kept(results / "stock.json", lab, builder, base, "")
+    context, healthy, in_use = kept(results / "stock.json", boot, lab, builder, base, "")
     symbols, tree = builder.symbols(base, in_use), builder.tree(base)
     forecaster = Forecaster(Snapshot.load(context), symbols)
     keep = KeepList(tree, in_use=live.reasons(in_use, symbols))
@@ -91,7 +78,7 @@ def main():
         config = builder.resolve(with_changes(base, of_kind([change], "kconfig")))
         effects = [*of_kind([change], "cmdline"), *difference(base, config)]
         cmdline = change.setting * (change.kind == "cmdline")
-        seen = kept(results / f"{change.setting}.json", lab, builder, config, cmdline)
+        seen = kept(results / f"{change.setting}.json", boot, lab, builder, config, cmdline)
         ailments = ["it does not come up"]
         if seen:
             ailments = health.regressions(Snapshot.load(healthy), Snapshot.load(seen[1]))
@@ -109,7 +96,4 @@ def main():
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except EXPECTED as error:
-        sys.exit(str(explain(error)))
+    exit_with(main)

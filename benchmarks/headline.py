@@ -12,14 +12,11 @@ import random
 import re
 import shlex
 import shutil
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from autoosd.bench.verdict import compare
 from autoosd.cli.output import table
-from autoosd.errors import EXPECTED, explain
 from autoosd.host import files
 from autoosd.host.data import PACKAGE_DIR
 from autoosd.knobs import Change
@@ -30,6 +27,7 @@ from autoosd.lab.rig import Watch
 from autoosd.search.champion import champion
 from autoosd.settings import CACHE_DIR
 from autoosd.trial.records import Trial
+from benchmarks.running import exit_with, say
 
 HERE = Path(__file__).parent
 CATALOG = "/usr/lib/python3/dist-packages/autoosd/agent/catalog.toml"
@@ -53,10 +51,6 @@ from autoosd.trial.control import STATE_DIR, Request, request
 request(STATE_DIR, Request.load({"purpose": "try", "given": json.loads(sys.argv[1])}))
 """
 ENDED = r"^campaign \d+ (finished|failed)"
-
-
-def say(line):
-    print(f"{time.strftime('%T')}  {line}", file=sys.stderr, flush=True)
 
 
 def shuffled_catalog(seed):
@@ -209,7 +203,4 @@ def main():
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except EXPECTED as error:
-        sys.exit(str(explain(error)))
+    exit_with(main)

@@ -9,17 +9,16 @@ The recording is kept under the lab's folder. With --settings, the model there i
 import argparse
 import base64
 import shutil
-import sys
 from pathlib import Path
 
 from autoosd.cli.main import main as autoosctl
-from autoosd.errors import EXPECTED, explain
 from autoosd.host import files
 from autoosd.lab.disk import install_packages
 from autoosd.lab.lab import Lab, check_host
 from autoosd.lab.plan import Plan
 from autoosd.lab.rig import Unexpected
 from autoosd.settings import CACHE_DIR
+from benchmarks.running import exit_with, say
 
 EPISODES = Path(__file__).with_name("episodes")
 SET_UP = """
@@ -40,10 +39,6 @@ autoosctl world shadow --script /root/episodes/$1 --user $2 --author model-writt
     --watch /srv --watch /etc/systemd/system --out /root/steps >&2
 gzip </root/steps | base64
 """
-
-
-def say(line):
-    print(line, file=sys.stderr, flush=True)
 
 
 def equip(tree):
@@ -83,7 +78,4 @@ def main():
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except EXPECTED as error:
-        sys.exit(str(explain(error)))
+    exit_with(main)
