@@ -1,11 +1,15 @@
 import sys
+from contextlib import contextmanager
 
 import pytest
 
+from autoosd.host import files
 from autoosd.lab.follow import Follower
 from autoosd.lab.lab import Lab
 from autoosd.lab.progress import Progress
+from autoosd.lab.rig import Watch, ready_board
 from autoosd.settings import CACHE_DIR
+from tests.packages.conftest import deb  # noqa: F401
 
 
 @pytest.fixture
@@ -31,6 +35,30 @@ def own_lab_dir(name):
 @pytest.fixture
 def lab(lab_dir):
     return Lab(lab_dir)
+
+
+@pytest.fixture(scope="session")
+def packaged_board(deb):  # noqa: F811
+    """With the .deb, drilled, and paused in its first trial. Tests use throwaway copies."""
+    lab = Lab(own_lab_dir("package"))
+    return ready_board(lab, "i6300esb", fresh=True, say=print, package=str(deb))
+
+
+@pytest.fixture
+def power_on(packaged_board, request):
+    rig, plan = packaged_board
+    logs = rig.run_dir(plan.board) / request.node.name
+    files.remove_tree(logs)
+    logs.mkdir()
+
+    @contextmanager
+    def powered(counted=True):
+        with rig.powered(plan, print, counted, throwaway=logs) as guest:
+            watch = Watch(guest, logs / "watch.log")
+            watch.run("systemctl is-system-running --wait")
+            yield watch
+
+    return powered
 
 
 def follower(lab, plan, guest):

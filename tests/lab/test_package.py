@@ -4,11 +4,6 @@ import json
 
 import pytest
 
-from autoosd.lab.lab import Lab
-from autoosd.lab.rig import Watch, ready_board
-from tests.lab.conftest import own_lab_dir
-from tests.packages.conftest import deb  # noqa: F401
-
 pytestmark = pytest.mark.long
 NEWER = """
 dpkg-deb --raw-extract /root/autoosd.deb /root/newer
@@ -29,20 +24,9 @@ sleep 90  # longer than the watchdog's timeout
 """
 
 
-@pytest.fixture(scope="module")
-def board(deb):  # noqa: F811
-    lab = Lab(own_lab_dir("package"))
-    return ready_board(lab, "i6300esb", fresh=True, say=print, package=str(deb))
-
-
 @pytest.fixture
-def watch(board, request):
-    rig, plan = board
-    logs = rig.run_dir(plan.board) / request.node.name
-    logs.mkdir()
-    with rig.powered(plan, print, throwaway=logs) as guest:
-        watch = Watch(guest, logs / "watch.log")
-        watch.run("systemctl is-system-running --wait")
+def watch(power_on):
+    with power_on() as watch:
         yield watch
         watch.poll()
         assert "WATCHDOG" not in watch.history

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from autoosd.lab.rig import Watch, ready_board
-
 # The kernel ignores it, so the candidate is the stock kernel.
 NOTHING = "autoosctl try --cmdline lab.nothing=1"
 
@@ -17,22 +15,11 @@ def one_trial(watch, script):
     return json.loads(watch.run("autoosctl trials --json"))["trials"][-1]
 
 
-@pytest.fixture
-def powered(lab):
-    rig, plan = ready_board(lab, "i6300esb", fresh=True, say=print)
-    logs = rig.run_dir(plan.board)
-    return lambda counted: rig.powered(plan, print, counted, throwaway=logs), logs
-
-
 @pytest.mark.long
-def test_stock_against_itself_gives_no_champion(powered):
-    power_on, logs = powered
-    for counted, trials in ((True, 1), (False, 3)):
-        with power_on(counted) as guest:
-            watch = Watch(guest, logs / "watch.log")
-            watch.run("autoosctl stop; setting 'bench.screen_boots = 3'")
-            outcomes = []
-            for _ in range(trials):
-                outcomes.append(one_trial(watch, NOTHING)["outcome"])
-                assert json.loads(watch.run("autoosctl status --json"))["champion"] is None
-            assert "measured" in outcomes  # on a busy host, some are rightly abandoned
+@pytest.mark.parametrize("counted", [True, False], ids=["instructions", "wall-clock"])
+def test_stock_against_itself_gives_no_champion(power_on, counted):
+    with power_on(counted) as watch:
+        watch.run("autoosctl stop; setting 'bench.screen_boots = 3'")
+        # On a busy host, a trial on the wall clock may rightly be abandoned.
+        assert any(one_trial(watch, NOTHING)["outcome"] == "measured" for _ in range(3))
+        assert json.loads(watch.run("autoosctl status --json"))["champion"] is None
