@@ -26,6 +26,7 @@ from tests.hub import simulation
 from tests.hub.simulation import BOOT_SECONDS, BUILD_SECONDS, CONFIG, TURN_SECONDS, Clock, Fleet
 
 NOISE = 0.01
+STEP_SECONDS = 5  # a real hub and its builders look for work every 2
 
 
 def truth(seed):
@@ -65,9 +66,9 @@ def alone(folder, seed):
 
 
 def together(folder, seed, builders):
-    campaign = {"seed": seed, "builds": max(builders, 6)}
+    campaign = {"seed": seed, "builds": max(builders + 1, 6)}
     with contextlib.closing(Hub(folder, now=Clock())) as hub:
-        fleet = Fleet(hub, 16, builders, NOISE, seed, campaign=campaign)
+        fleet = Fleet(hub, 16, builders, NOISE, seed, step=STEP_SECONDS, campaign=campaign)
         fleet.gain = truth(seed)
         fleet.cap(fleet=16)
         ended = fleet.campaign()
@@ -78,7 +79,7 @@ def together(folder, seed, builders):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--builders", type=int, nargs="+", default=[1, 4, 9])
+    parser.add_argument("--builders", type=int, nargs="+", default=[1, 5, 16])
     arguments = parser.parse_args()
 
     def mean(run, *more):

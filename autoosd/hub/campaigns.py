@@ -22,7 +22,7 @@ from autoosd.settings import BenchSettings
 from autoosd.uplink import wire
 
 LEAST_BOARDS = 2
-_SPARE_BOARDS = 4  # a confirmation leaves the best and the worst out
+_SPARE_BOARDS = 3  # a confirmation leaves out the best and the worst, and must hold without a third
 
 
 class Trial(Model):
@@ -33,7 +33,7 @@ class Trial(Model):
     unclassified: list[str] = []
     config: str | None = None  # the job that builds it
     built: bool = False
-    vetted: bool = False  # a board has already survived these very changes
+    parts: list[int] = []  # the screenings whose changes it confirms
     follows: int | None = None  # the failed trial whose innocent changes it has
     confidence: float = 0.95
     outcome: Literal["measured", "failed", "abandoned"] | None = None
@@ -54,9 +54,11 @@ class Campaign(Model):
     ended: float | None = None
     note: str = ""
     advisor: str = ""
-    stage: Literal["proposing", "screening", "confirming"] = "proposing"
+    # It has `glimpsed` once every screening has a first result, and needs no further board.
+    stage: Literal["proposing", "screening", "glimpsed", "confirming"] = "proposing"
     modules: list[str]
     baseline: str = ""  # the job that builds it
+    built_ahead: list[list[int]] = []  # groups of screenings whose fused kernel was asked for
     trials: list[Trial] = []
 
 
@@ -97,7 +99,7 @@ def _size(trial: Trial, boards: int, bench: BenchSettings) -> tuple[int, int]:
 def _judge(trial: Trial, done: Sequence[Task], bench: BenchSettings) -> None:
     results = {task.device or 0: task.result for task in done if task.result}
     stock = {board: result.against_stock for board, result in results.items()}
-    trial.outcome, trial.boards = "measured", len(results)
+    trial.boards = len(results)
     if trial.purpose == "screening":
         trial.against_stock = Comparison(verdict="unsure", ratio=pool.typical(stock))
         return
@@ -112,6 +114,7 @@ def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings) -> None:
     """Judge what has come in, and offer what is wanted next."""
     record, everything = Campaign.load_json(row.record), leases.of_undertaking(db, row.id)
     present, known = classes.present(hub, db, row.board_class), classes.lessons(db, row.board_class)
+    glimpsed = True
     for trial in (trial for trial in record.trials if not trial.outcome):
         own = [task for task in everything if task.part == trial.id]
         done = [task for task in own if task.outcome == "done"]
@@ -124,6 +127,7 @@ def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings) -> None:
         elif len(done) >= wanted:
             _judge(trial, done, bench)
             assert trial.against_stock
+            trial.outcome = "measured"
             names = [change.assignment for change in trial.changes]
             detail = f"{trial.against_stock.ratio:.3f} of stock on {trial.boards} boards"
             classes.teach(
@@ -138,7 +142,7 @@ def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings) -> None:
             trial.outcome, trial.cause = "abandoned", next(causes, "too few boards could take it")
         elif trial.built or not trial.config:
             # One board goes first, so that changes which break it reach no other.
-            wanted = wanted if done or trial.vetted else 1
+            wanted = wanted if done or trial.parts else 1
             terms = wire.Lease(
                 id=0, kind="trial", changes=trial.changes, boots=boots, modules=record.modules
             )
@@ -146,18 +150,44 @@ def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings) -> None:
                 leases.offer(db, row, trial.id, terms)
         if trial.outcome:
             leases.call_off(db, tasks.c.undertaking == row.id, tasks.c.part == trial.id)
+            continue
+        if done and trial.purpose == "screening":
+            _judge(trial, done, bench)
+        glimpsed &= bool(done) and len(done) + len(working) >= wanted
+    if glimpsed and record.stage == "screening":
+        record.stage = "glimpsed"
     undertakings.save(db, row.id, row.status, record)
 
 
-def promising(record: Campaign, bench: BenchSettings) -> list[Trial]:
-    """The best first."""
-    scored = (
-        (t.against_stock.ratio, t)
+def promising(record: Campaign, bench: BenchSettings) -> dict[int, float]:
+    """Each such screening's ratio, in the order of their rounds."""
+    least = 1 + bench.margin_percent / 100
+    return {number: ratio for number, ratio in _screened(record).items() if ratio > least}
+
+
+def _screened(record: Campaign) -> dict[int, float]:
+    return {
+        t.id: t.against_stock.ratio
         for t in record.trials
-        if t.purpose == "screening" and t.against_stock
-    )
-    ranked = sorted(scored, key=lambda pair: -pair[0])
-    return [trial for ratio, trial in ranked if ratio > 1 + bench.margin_percent / 100]
+        if t.purpose == "screening" and t.against_stock and t.outcome in (None, "measured")
+    }
+
+
+def worth_confirming(record: Campaign, bench: BenchSettings) -> list[list[int]]:
+    """The fusion of all that promise, and then each alone, if it may clearly beat the champion."""
+    ratios, best = promising(record, bench), champion(record.trials)
+    expected: dict[tuple[int, ...], float] = {(number,): ratio for number, ratio in ratios.items()}
+    fused, to_beat = math.prod(ratios.values()), 1.0
+    if best and best.against_stock:
+        # From the champion's own ratio, so that the noise of the parts that they share cancels.
+        screened = _screened(record)
+        fused *= best.against_stock.ratio / math.prod(screened.get(n, 1) for n in best.parts)
+        to_beat = best.against_stock.ratio * (1 + 2 * bench.margin_percent / 100)
+    if len(ratios) > 1:
+        expected[tuple(ratios)] = fused
+    confirmed = [trial.parts for trial in record.trials]
+    ranked = sorted(expected, key=lambda parts: -expected[parts])
+    return [list(p) for p in ranked if expected[p] > to_beat and list(p) not in confirmed]
 
 
 def next_confidence(record: Campaign) -> float:

@@ -116,7 +116,7 @@ def _is_due(record: Campaign) -> bool:
     """Not while all that it waits for is boards."""
     unended = [trial for trial in record.trials if not trial.outcome]
     unbuilt = any(trial.config and not trial.built for trial in unended)
-    return not unended or unbuilt
+    return not unended or unbuilt or record.stage == "glimpsed"
 
 
 def keep_doing(work: Callable[[], None], seconds: float, stop: threading.Event) -> None:

@@ -15,7 +15,6 @@ from autoosd.kconfig import config as configs
 from autoosd.kconfig import live
 from autoosd.knobs import KINDS, Change, of_kind
 from autoosd.search import proposal
-from autoosd.search.champion import champion
 from autoosd.settings import Settings
 from autoosd.trial.machine import BARREN_ROUND_LIMIT
 from autoosd.uplink.wire import Profile
@@ -68,9 +67,6 @@ class Search:
             defences=found.defences,
             unclassified=found.unclassified,
             confidence=campaigns.next_confidence(record),
-            vetted=any(
-                t.outcome == "measured" and t.changes == found.changes for t in record.trials
-            ),
         )
         if self.queue and of_kind(found.changes, "kconfig"):
             trial.config = self.queue.build(found.config).key
@@ -84,24 +80,26 @@ class Search:
             self._propose()
             record.stage = "screening"
         self._mind_builds()
-        if record.stage == "screening":
-            self._go_on_without_culprits()
-        if any(not trial.outcome for trial in record.trials):
-            return True
-        ranked = campaigns.promising(record, self.settings.bench)
-        confirmed = [trial.changes for trial in record.trials if trial.purpose == "confirmation"]
-        if record.stage == "screening":
+        self._go_on_without_culprits()
+        measuring = any(not trial.outcome for trial in record.trials)
+        if record.stage == "glimpsed":
             record.stage = "confirming"
-            # In the order of their rounds, as the spare builds have them.
-            fused = [
-                change for trial in sorted(ranked, key=lambda t: t.id) for change in trial.changes
-            ]
-            wishes = [trial.changes for trial in ranked[:1]] + [fused] * (len(ranked) > 1)
-        else:
-            untried = [trial.changes for trial in ranked if trial.changes not in confirmed]
-            wishes = [] if champion(record.trials) else untried[:1]
-        added = [self._add("confirmation", changes) for changes in wishes]
-        return any(added)
+            # Idle boards confirm the likely winner meanwhile. That is not worth a build.
+            likely = list(campaigns.promising(record, self.settings.bench))
+            built = [number for number in likely if record.trials[number - 1].config]
+            if measuring and likely and (len(built) < 2 or built in record.built_ahead):
+                self._confirm(likely)
+        return measuring or any(
+            map(self._confirm, campaigns.worth_confirming(record, self.settings.bench))
+        )
+
+    def _fused(self, parts: Sequence[int]) -> list[Change]:
+        return [change for number in parts for change in self.record.trials[number - 1].changes]
+
+    def _confirm(self, parts: list[int]) -> bool:
+        if trial := self._add("confirmation", self._fused(parts)):
+            trial.parts = parts
+        return bool(trial)
 
     def _propose(self) -> None:
         """Every round on the baseline, since none waits for another's result."""
@@ -127,15 +125,16 @@ class Search:
 
     def _build_ahead(self) -> None:
         """The likeliest fusions, for builders that would otherwise be idle."""
-        parts = [trial.changes for trial in self.record.trials if trial.config]
+        parts = [trial.id for trial in self.record.trials if trial.config]
         groups = (
             g for size in range(2, len(parts) + 1) for g in itertools.combinations(parts, size)
         )
         spare = max(self.settings.campaign.builds - len(parts) - 2, 0)
         for group in itertools.islice(groups, spare):
             assert self.queue
-            fused = proposal.candidate(self._situation, list(itertools.chain(*group)))
+            fused = proposal.candidate(self._situation, self._fused(group))
             self.queue.build(fused.config, spare=True)
+            self.record.built_ahead.append(list(group))
 
     def _mind_builds(self) -> None:
         for trial in self.record.trials:
@@ -149,9 +148,8 @@ class Search:
     def _go_on_without_culprits(self) -> None:
         trials = self.record.trials
         followed = {trial.follows for trial in trials}
-        for failed in [
-            t for t in trials if t.outcome == "failed" and not t.follows and t.id not in followed
-        ]:
+        first_hand = (t for t in trials if not (t.parts or t.follows or t.id in followed))
+        for failed in [trial for trial in first_hand if trial.outcome == "failed"]:
             names = {change.assignment for change in failed.changes}
             guilty = {
                 name

@@ -16,6 +16,7 @@ from autoosd.uplink import wire
 
 # The lab's Debian board: a measured boot, a turn of runtime values, and a build on two cores.
 BOOT_SECONDS, TURN_SECONDS, BUILD_SECONDS = 85, 22, 1260
+HEARTBEAT_SECONDS = 30
 OPERATOR = access.Caller(0, "operator", "test", None)
 TOOLCHAIN = Toolchain(version="6.1.7", arch="x86", compiler="gcc 12")
 _FLIPS = [entry.change() for entry in entries().values() if entry.set.startswith("CONFIG_")]
@@ -110,7 +111,7 @@ class Fleet:
         beat = wire.Heartbeat(
             labels=board.labels, rollout=board.rollout, running=bool(board.rollout)
         )
-        board.lease = lease = leases.heartbeat(self.hub, board.id, beat, 30).lease
+        board.lease = lease = leases.heartbeat(self.hub, board.id, beat, HEARTBEAT_SECONDS).lease
         if lease:
             board.taken.append(lease)
             kernels = 3 if of_kind(lease.changes, "kconfig") else 2
@@ -121,6 +122,8 @@ class Fleet:
                 else (kernels * lease.boots + 1) * BOOT_SECONDS
             )
             board.back_at = now + seconds
+        else:
+            board.back_at = now + HEARTBEAT_SECONDS * self.chance.uniform(0.9, 1.1)
 
     def _build(self, number):
         hub, caller = self.hub, access.Caller(number, "builder", "test", None)
@@ -164,7 +167,7 @@ class Fleet:
 
     def run(self, what, each_tick=lambda: None):
         """Until the latest of the `campaigns` or `rollouts` has ended."""
-        for _ in range(3000):
+        for _ in range(10_000):
             each_tick()
             self.tick()
             if (latest := self.shown()[what][0])["status"] not in ("active", "rolling back"):

@@ -6,7 +6,7 @@ import random
 import pytest
 from scipy import stats
 
-from autoosd.hub import leases, rollouts, views
+from autoosd.hub import campaigns, leases, rollouts, views
 from autoosd.hub.database import Refusal
 from autoosd.knobs import Change
 from autoosd.search.pool import pool
@@ -35,6 +35,29 @@ def test_gains_of_two_rounds_are_fused_and_each_kernel_is_built_once(hub):
     assert best["against_stock"]["ratio"] == pytest.approx(1.134, abs=0.01)
     assert len(fleet.built) == len(set(fleet.built)) == 2
     assert fleet.most_down == {None: 4, "0": 2, "1": 2}
+
+
+@pytest.mark.parametrize("misled", [False, True])
+def test_idle_boards_confirm_on_first_results_and_the_later_ones_correct_that(hub, misled):
+    fleet = Fleet(hub, 12, builders=0, campaign=CHEAP)
+    gains = {"sysctl": 1.05, "cmdline": 1.08}
+
+    def gain(names):
+        kinds = {Change.parse(name).kind for name in names}
+        first = kinds == {"cmdline"} and len(tried(fleet, "cmdline:psi=0")) == 1
+        return 0.9 if misled and first else math.prod(map(gains.get, kinds))
+
+    def note_overlap():
+        measured = [trial["outcome"] for trial in fleet.shown()["campaigns"][0]["trials"]]
+        overlaps.append(measured[1:] == [None, None])
+
+    fleet.gain, overlaps = gain, []
+    fleet.cap(fleet=12)
+    campaigns.start(hub, "test", fleet.board_class)
+    campaign = fleet.run("campaigns", note_overlap)
+    assert any(overlaps)
+    assert campaign["champion"] == len(campaign["trials"]) == 3 + misled
+    assert campaign["trials"][-1]["against_stock"]["ratio"] == pytest.approx(1.134, abs=0.01)
 
 
 @pytest.mark.parametrize("boards", [2, 3, 9])
