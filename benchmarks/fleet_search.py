@@ -78,7 +78,7 @@ def together(folder, seed, builders):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--builders", type=int, nargs="+", default=[1, 5, 16])
     arguments = parser.parse_args()
 
