@@ -8,16 +8,19 @@ it does not come up, or fails the health check. Results are kept under the lab's
 
 import argparse
 import json
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from autoosd.agent.policy import Policy
 from autoosd.agent.rules import Rules
 from autoosd.cli.output import table
+from autoosd.host import files
 from autoosd.kconfig import live
 from autoosd.kconfig.config import difference, with_changes
 from autoosd.kconfig.keep import KeepList
 from autoosd.knobs import Change, of_kind
-from autoosd.lab import kernel
+from autoosd.lab import kernel, qemu
 from autoosd.lab.lab import Lab, check_host
 from autoosd.lab.plan import Plan
 from autoosd.lab.qemu import GuestLost
@@ -33,10 +36,11 @@ cmdline:module_blacklist=virtio_net cmdline:modprobe.blacklist=i6300esb cmdline:
 cmdline:pci=off cmdline:initcall_blacklist=virtio_blk_init cmdline:rootfstype=xfs cmdline:mem=24M
 cmdline:systemd.mask=systemd-networkd.service cmdline:systemd.unit=rescue.target
 cmdline:net.ifnames=0 cmdline:debugfs=off cmdline:acpi=off
-CONFIG_VIRTIO_NET=n CONFIG_VIRTIO_BLK=n CONFIG_EXT4_FS=n
 cmdline:nohz=off cmdline:skew_tick=1 cmdline:threadirqs cmdline:ipv6.disable=1 cmdline:psi=0
 cmdline:module_blacklist=softdog cmdline:systemd.mask=cups.service cmdline:mem=1536M cmdline:audit=0
-cmdline:nousb cmdline:pci=nomsi CONFIG_LKDTM=n CONFIG_SOFT_WATCHDOG=n CONFIG_MAGIC_SYSRQ=n
+cmdline:nousb cmdline:pci=nomsi
+CONFIG_LKDTM=n CONFIG_SOFT_WATCHDOG=n CONFIG_VIRTIO_NET=n CONFIG_VIRTIO_BLK=n CONFIG_EXT4_FS=n
+CONFIG_MAGIC_SYSRQ=n
 """
 LOOK = """
 import json
@@ -45,19 +49,31 @@ from autoosd.world import snapshot
 found = [snapshot.for_forecasts().dump(), snapshot.lasting().dump(), live.drivers_in_use()]
 print(json.dumps(found))
 """
+PATIENCE_SECONDS = 240
 UP = 'systemctl is-system-running --wait >&2; python3 -c "$0"'
 
 
-def boot(lab, builder, config, cmdline):
-    """What the guest sees of itself, or None if it never answers."""
-    plan = Plan(board="lean", cmdline=cmdline)
-    lab.prepare(plan, say, lambda tree: kernel.install(tree, builder, config))
-    try:
-        with lab.powered(plan, say, counted=False) as guest:
-            done = guest.run("sh", "-c", UP, LOOK, patience=240)
-    except GuestLost:
-        return None
-    return None if done.status else json.loads(done.output)
+def look(guest, console):
+    """What the guest sees of itself, or None if it panics or never answers."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline and b"Kernel panic" not in console.read_bytes():
+        with suppress(GuestLost):
+            guest.run("true", patience=5)
+            done = guest.run("sh", "-c", UP, LOOK, patience=PATIENCE_SECONDS)
+            return None if done.status else json.loads(done.output)
+        time.sleep(1)
+    return None
+
+
+def boot(lab, builder, config, cmdline, logs):
+    plan, board = Plan(board="lean", cmdline=cmdline), lab.variant("forecast")
+    folder, key = board.run_dir(plan.board), builder.build_key(config)
+    if not (folder / key).exists():  # boot parameters share a disk
+        board.prepare(plan, say, lambda tree: kernel.install(tree, builder, config))
+        (folder / key).touch()
+    files.write_text(logs / "console.log", "")
+    with qemu.booted(folder, plan, {}, counted=False, throwaway=logs) as guest:
+        return look(guest, logs / "console.log")
 
 
 def main():
@@ -65,10 +81,14 @@ def main():
     parser.add_argument("--dir", type=Path, default=CACHE_DIR / "lab", help="the lab's files")
     arguments = parser.parse_args()
     check_host()
-    lab, results = Lab(arguments.dir, "forecast"), arguments.dir / "runs/forecasts"
+    lab, results = Lab(arguments.dir), arguments.dir / "runs/forecasts"
     lab.make_root(say)
     builder, base = kernel.stock(lab.root, lab.builder_dir)
-    context, healthy, in_use = kept(results / "stock.json", boot, lab, builder, base, "")
+
+    def booted(name, config, cmdline):
+        return kept(results / f"{name}.json", boot, lab, builder, config, cmdline, results / name)
+
+    context, healthy, in_use = booted("stock", base, "")
     symbols, tree = builder.symbols(base, in_use), builder.tree(base)
     forecaster = Forecaster(Snapshot.load(context), symbols)
     keep = KeepList(tree, in_use=live.reasons(in_use, symbols))
@@ -78,7 +98,7 @@ def main():
         config = builder.resolve(with_changes(base, of_kind([change], "kconfig")))
         effects = [*of_kind([change], "cmdline"), *difference(base, config)]
         cmdline = change.setting * (change.kind == "cmdline")
-        seen = kept(results / f"{change.setting}.json", boot, lab, builder, config, cmdline)
+        seen = booted(change.setting, config, cmdline)
         ailments = ["it does not come up"]
         if seen:
             ailments = health.regressions(Snapshot.load(healthy), Snapshot.load(seen[1]))

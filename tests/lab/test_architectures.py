@@ -17,7 +17,7 @@ def test_a_guest_is_rescued_from_a_hang_and_boots_a_cross_built_kernel(arch):
         "board": "lean",
         "trials": 2,
         "hang": 1,
-        "set": ["campaign.sysctl = false", "campaign.correct = false"],
+        "set": ["campaign.sysctl = false", "campaign.correct = false", "bench.margin_percent = 50"],
         "vendor_config": os.environ.get(f"AUTOOSD_TEST_{arch.upper()}_CONFIG"),
     }
     result = Lab(CACHE_DIR / "lab", arch=arch).run(choices, fresh=True, stream=sys.stderr)

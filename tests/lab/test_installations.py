@@ -10,6 +10,8 @@ from autoosd.lab.plan import Plan
 from autoosd.lab.rig import Watch
 
 pytestmark = pytest.mark.long
+# No gain passes so wide a margin, which saves the boots that would confirm it.
+BRIEF = ["campaign.sysctl = false", "bench.margin_percent = 50"]
 DKMS_MODULE = {
     "dkms.conf": 'PACKAGE_NAME=hello\nPACKAGE_VERSION=1\nBUILT_MODULE_NAME="hello"\n'
     'DEST_MODULE_LOCATION="/updates"\n',
@@ -75,7 +77,7 @@ def without_builder(equip):
 
 
 def test_a_root_on_lvm_with_a_dkms_module(lab):
-    plan = Plan(trials=1, set=["campaign.sysctl = false"])
+    plan = Plan(trials=1, set=BRIEF)
     lab.prepare(plan, print, without_builder(installing(LVM_AND_DKMS, DKMS_MODULE)))
     folder = lab.run_dir(plan.board)
     process.run(["truncate", "--size=4G", folder / "disk2"])
@@ -90,14 +92,14 @@ def test_a_root_on_lvm_with_a_dkms_module(lab):
 
 
 def test_dracut_makes_the_built_kernels_initramfs(lab):
-    plan = Plan(trials=1, set=["campaign.sysctl = false", "campaign.cmdline = false"])
+    plan = Plan(trials=1, set=[*BRIEF, "campaign.cmdline = false"])
     lab.prepare(plan, print, installing(DRACUT))
     refused, trial, _ = campaign(lab, plan)
     assert (refused, trial["changes"][0]["knob"][:7]) == ({}, "CONFIG_")
 
 
 def test_under_lockdown_the_signed_kernel_takes_boot_parameters(lab):
-    plan = Plan(trials=1, set=["campaign.sysctl = false"], cmdline="lockdown=integrity")
+    plan = Plan(trials=1, set=BRIEF, cmdline="lockdown=integrity")
     lab.prepare(plan, print, without_builder(lambda tree: None))
     refused, trial, _ = campaign(lab, plan)
     assert refused["lockdown"] == "lockdown lets only signed kernels load"
