@@ -18,6 +18,7 @@ from autoosd.uplink import wire
 Row = dict[str, Any]
 PAGE = 100
 _RECENT = 10
+_PRIVATE = ("version", "modules", "baseline", "built_ahead")
 
 
 def _silent(hub: Hub) -> Any:
@@ -61,7 +62,7 @@ def boards(
 def _campaign(row: Any) -> Row:
     record = Campaign.load_json(row.record)
     best = champion(record.trials)
-    shown = {k: v for k, v in record.dump().items() if k not in ("version", "modules", "baseline")}
+    shown = {k: v for k, v in record.dump().items() if k not in _PRIVATE}
     return {
         "id": row.id,
         "class": row.board_class,
@@ -72,11 +73,7 @@ def _campaign(row: Any) -> Row:
 
 
 def _rollout(row: Any) -> Row:
-    shown = {
-        k: v
-        for k, v in Rollout.load_json(row.record).dump().items()
-        if k not in ("version", "modules")
-    }
+    shown = {k: v for k, v in Rollout.load_json(row.record).dump().items() if k not in _PRIVATE}
     return {"id": row.id, "class": row.board_class, "status": row.status, **shown}
 
 
