@@ -124,10 +124,10 @@ class Search:
         self._build_ahead()
 
     def _build_ahead(self) -> None:
-        """The likeliest fusions, for builders that would otherwise be idle."""
+        """Fusions, for builders that would be idle. Each round should gain, so the largest first."""
         parts = [trial.id for trial in self.record.trials if trial.config]
         groups = (
-            g for size in range(2, len(parts) + 1) for g in itertools.combinations(parts, size)
+            g for size in range(len(parts), 1, -1) for g in itertools.combinations(parts, size)
         )
         spare = max(self.settings.campaign.builds - len(parts) - 2, 0)
         for group in itertools.islice(groups, spare):
