@@ -83,7 +83,9 @@ def _write_settings(folder: Path, plan: Plan, token: str) -> None:
     }
     if plan.board == "lean":
         # Each would make the catalog's candidate a whole rebuild.
-        tables["build"] = {"keep": ["SPARSEMEM_VMEMMAP", "SCHED_MC", "UNWINDER_ORC"]}
+        tables["build"] = {
+            "keep": ["SPARSEMEM_VMEMMAP", "SCHED_MC", "UNWINDER_ORC", "ARM64_USE_LSE_ATOMICS"]
+        }
     credentials = folder.with_name("credstore")
     files.write_secret(credentials / "builder-token", token)
     if plan.llm_url:

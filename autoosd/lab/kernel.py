@@ -32,7 +32,7 @@ def stock(
         base = bootstrap.base(builder, configs.read(Path(vendor)), devices, modules=[])
         return builder, bootstrap.configure(builder, base, _WATCHDOG)
     config = builder.complete(_fragment("lean") | board)
-    return builder, bootstrap.configure(builder, config, _WATCHDOG) if board else config
+    return builder, bootstrap.configure(builder, config, drivers=[]) if board else config
 
 
 def install(tree: Path, builder: NativeBuilder, config: Config) -> None:

@@ -6,6 +6,7 @@ import random
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from autoosd.errors import AutoosdError
 from autoosd.host import files, process
 from autoosd.host.arch import arch_named
 from autoosd.lab.plan import Plan
+from autoosd.lab.translations import forget_at_each_reboot
 
 Forwards = Mapping[str, tuple[str, int]]  # an address in the guest, to one on loopback
 Message = dict[str, Any]
@@ -26,6 +28,7 @@ _PSTORE = (
     "memmap=1M$0x40000000 ramoops.mem_address=0x40000000 ramoops.mem_size=0x100000 "
     "ramoops.record_size=0x8000"
 )
+_OWN_EVENTS = ("STOP", "RESUME", "VSERPORT_CHANGE")  # see translations.py
 # For each architecture: QEMU's board, and its console.
 _MACHINES = {
     "x86_64": (["-machine", "q35,sata=off,smbus=off", "-cpu", "qemu64,-svm"], "ttyS0"),
@@ -83,8 +86,9 @@ def command_line(
     ]
 
 
-def _port(name: str, chardev: str) -> list[str]:
-    device = f"virtserialport,chardev={name},name={name}"
+def _port(name: str, chardev: str, reported: bool = False) -> list[str]:
+    # QEMU reports the opening and closing only of a port that has an ID.
+    device = f"virtserialport,chardev={name},name={name}" + f",id={name}.port" * reported
     return ["-chardev", f"{chardev},id={name}", "-device", device]
 
 
@@ -140,7 +144,8 @@ class Guest:
             data = self._monitor.recv(1 << 20)
         except (BlockingIOError, ConnectionError):
             return []
-        return [m["event"] for m in self._monitor_lines.feed(data) if "event" in m]
+        events = (message.get("event") for message in self._monitor_lines.feed(data))
+        return [event for event in events if event and event not in _OWN_EVENTS]
 
     def journal(self) -> list[Message]:
         """autoosd's journal entries since the last call."""
@@ -216,8 +221,13 @@ def booted(
         listen = "server=on,wait=off"
         argv = [
             *command_line(run_dir, plan, forwards, counted),
+            # Made in this order, so the first is there once the second is.
+            *("-qmp", f"unix:{sockets}/events,{listen}"),
             *("-qmp", f"unix:{sockets}/monitor,{listen}"),
-            *_port("org.qemu.guest_agent.0", f"socket,path={sockets}/agent,{listen}"),
+            *("-gdb", f"unix:{sockets}/debugger,{listen}"),
+            *_port(
+                "org.qemu.guest_agent.0", f"socket,path={sockets}/agent,{listen}", reported=True
+            ),
             *_port("lab.journal", f"file,path={_escaped(journal)},append=on"),
             *("-chardev", f"file,id=console,path={_escaped(logs / 'console.log')},append=on"),
             *("-serial", "chardev:console"),
@@ -227,6 +237,8 @@ def booted(
             guest = Guest(qemu, logs, sockets)
             try:
                 guest.connect_monitor()
+                channels = (sockets / "events", sockets / "debugger")
+                threading.Thread(target=forget_at_each_reboot, args=channels, daemon=True).start()
                 yield guest
             finally:
                 guest.close()
