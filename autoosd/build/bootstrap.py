@@ -56,7 +56,11 @@ def configure(builder: Builder, vendor: Config, drivers: Sequence[str]) -> Confi
     """`vendor` is resolved. Built-in drivers leave no time in which nothing feeds the timer."""
     reasons = {f"CONFIG_{symbol}": why for symbol, why in _NEEDS.items()}
     reasons |= dict.fromkeys(drivers, "it drives this board's watchdog")
-    changes = [Change(knob=knob, new="y") for knob in reasons]
+    if drivers:
+        reasons["CONFIG_KALLSYMS"] = "the drill keeps a built-in driver from probing by its name"
+    # This spares the drill a guess at that name, but is not worth DEBUG_KERNEL's defaults.
+    wishes = [*reasons, *(["CONFIG_KALLSYMS_ALL"] if drivers else [])]
+    changes = [Change(knob=knob, new="y") for knob in wishes]
     config = builder.resolve(configs.with_changes(vendor, changes))
     missing = [knob for knob in reasons if config.get(knob) != "y"]
     if unmet := [knob for knob in missing if knob in drivers]:
