@@ -1,6 +1,5 @@
 """Typed records. Hides the differences between pydantic 1 and 2: distributions ship both."""
 
-import difflib
 import json
 import types
 from typing import TYPE_CHECKING, Any, ForwardRef, TypeVar, Union, get_origin
@@ -103,5 +102,7 @@ def _describe(model: type[Model], error: pydantic.ValidationError) -> str:
     known = _field_types(model)
     for part in path[:-1]:
         known = _field_types(known.get(part))
+    import difflib  # only for an error, and every boot imports this module
+
     guess = difflib.get_close_matches(path[-1], list(known), n=1)
     return f"unknown name {'.'.join(path)}" + (f" (did you mean {guess[0]}?)" if guess else "")

@@ -124,7 +124,7 @@ class Search:
         self._build_ahead()
 
     def _build_ahead(self) -> None:
-        """Fusions, for builders that would be idle. Each round should gain, so the largest first."""
+        """Fusions, for idle builders. Each round is meant to gain, so the largest go first."""
         parts = [trial.id for trial in self.record.trials if trial.config]
         groups = (
             g for size in range(len(parts), 1, -1) for g in itertools.combinations(parts, size)

@@ -52,7 +52,9 @@ def for_forecasts() -> Snapshot:
     """What is lasting, with the modules, the sysctls, and what depends on what."""
     whole = take()
     extra = {e: value for e, value in whole.entries.items() if e.startswith("module:")}
-    extra |= {entry: "" for entry, _ in system.settable_sysctls()}
+    extra |= {
+        e: "" for e in (*whole.entries, *whole.unknown) if e.startswith("sysctl:") and "*" not in e
+    }
     return whole.but(entries=lasting().entries | extra)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from autoosd.errors import AutoosdError
-from autoosd.host import files, hardware, systemd
+from autoosd.host import files, hardware, netlink, systemd
 
 Entries = Iterator[tuple[str, str]]
 NeededBy = dict[str, list[str]]
@@ -151,11 +151,9 @@ def ports(lasting: bool) -> Entries:
 
 
 def network(lasting: bool, needed_by: NeededBy | None = None) -> Entries:
-    from pyroute2 import IPRoute  # slow to import, and most commands take no snapshot
-
-    with IPRoute() as netlink:
+    with netlink.route_socket() as routing:
         names = {}
-        for link in netlink.get_links():
+        for link in routing.get_links():
             kind = (info := link.get_attr("IFLA_LINKINFO")) and info.get_attr("IFLA_INFO_KIND")
             up = link["state"] == "up" and link.get_attr("IFLA_OPERSTATE") in ("UP", "UNKNOWN")
             if not lasting or (up and kind not in _SHORT_LIVED_LINKS):
@@ -163,13 +161,13 @@ def network(lasting: bool, needed_by: NeededBy | None = None) -> Entries:
                 yield f"link:{name}", "up" if up else "down"
                 if kind and needed_by is not None:
                     needed_by.setdefault(f"driver:{kind}", []).append(f"link:{name}")
-        for address in netlink.get_addr():
+        for address in routing.get_addr():
             private = address["family"] == socket.AF_INET6 and address["flags"] & _IFA_F_TEMPORARY
             text = address.get_attr("IFA_LOCAL") or address.get_attr("IFA_ADDRESS")
             # A link-local address follows the MAC address, which many boards draw at each boot.
             if address["index"] in names and not private and not text.startswith("fe80:"):
                 yield f"address:{names[address['index']]}:{text}", f"/{address['prefixlen']}"
-        for route in netlink.get_routes():
+        for route in routing.get_routes():
             if route["table"] == _MAIN_TABLE and (name := names.get(route.get_attr("RTA_OIF"))):
                 anywhere = "::" if route["family"] == socket.AF_INET6 else "0.0.0.0"
                 target = f"{route.get_attr('RTA_DST') or anywhere}/{route['dst_len']}"
