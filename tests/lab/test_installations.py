@@ -1,5 +1,6 @@
 """Campaigns on Debian's kernel, in guests that are installed as real machines are."""
 
+import filecmp
 import json
 
 import pytest
@@ -38,6 +39,12 @@ mkdir -p /etc/dracut.conf.d
 echo 'drivers="virtio_pci virtio_blk ext4"' >/etc/dracut.conf.d/lab.conf
 apt-get -qq install --no-install-recommends dracut
 dracut --force /boot/initrd.img-* "$(ls /lib/modules)"
+"""
+FETCH = """
+python3 -c 'import sys
+from autoosd.build import origin
+from autoosd.settings import CACHE_DIR
+origin.fetch(sys.argv[1], CACHE_DIR)' "$(ls /lib/modules)"
 """
 
 
@@ -104,3 +111,12 @@ def test_under_lockdown_the_signed_kernel_takes_boot_parameters(lab):
     refused, trial, _ = campaign(lab, plan)
     assert refused["lockdown"] == "lockdown lets only signed kernels load"
     assert trial["changes"][0]["knob"].startswith("cmdline:")
+
+
+def test_debians_archive_gives_the_source_of_the_installed_kernel(lab):
+    def fetch(tree):
+        install_packages(tree, FETCH)
+        (fetched,) = tree.glob("var/cache/autoosd/fetched/*/linux*")
+        assert filecmp.cmp(fetched, lab.root.source, shallow=False)
+
+    lab.prepare(Plan(), print, fetch)
