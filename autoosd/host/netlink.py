@@ -1,5 +1,6 @@
 """pyroute2's routing socket, without the rest of pyroute2."""
 
+import logging
 import sys
 from contextlib import suppress
 from functools import cache
@@ -15,6 +16,7 @@ def route_socket() -> Any:
 def _socket_class() -> Any:
     """The package's own module imports all of it, which would be a fifth of a boot's work."""
     if "pyroute2" not in sys.modules and (spec := util.find_spec("pyroute2")):
+        logging.getLogger("pyroute2").addHandler(logging.NullHandler())  # as that module does
         sys.modules["pyroute2"] = util.module_from_spec(spec)
         try:
             with suppress(ImportError):  # before 0.7, that module also makes the others' names
