@@ -25,14 +25,11 @@ dkms install hello/1 -k "$(ls /lib/modules)"
 echo hello >/etc/modules-load.d/hello.conf
 update-initramfs -u
 """
-MOVE_THE_ROOT = """
-vgcreate lab /dev/vdb
+MAKE_A_VOLUME = """
+vgcreate --dataalignment 1M lab /dev/vdb
 lvcreate --extents 100%FREE --name root lab
-mkfs.ext4 -q /dev/lab/root
-mount /dev/lab/root /mnt
-cp -ax /. /mnt
-echo '/dev/mapper/lab-root / ext4 noatime 0 0' >/mnt/etc/fstab
-umount /mnt
+sed -i 's|^/dev/vda|/dev/mapper/lab-root|' /etc/fstab
+sync
 """
 DRACUT = """
 mkdir -p /etc/dracut.conf.d
@@ -87,10 +84,12 @@ def test_a_root_on_lvm_with_a_dkms_module(lab):
     plan = Plan(trials=1, set=BRIEF)
     lab.prepare(plan, print, without_builder(installing(LVM_AND_DKMS, DKMS_MODULE)))
     folder = lab.run_dir(plan.board)
-    process.run(["truncate", "--size=4G", folder / "disk2"])
+    process.run(["truncate", "--size=13G", folder / "disk2"])
     with lab.powered(plan, print, counted=False) as guest:
-        assert guest.run("sh", "-ec", MOVE_THE_ROOT, patience=3600).status == 0
+        assert guest.run("sh", "-ec", MAKE_A_VOLUME, patience=3600).status == 0
         guest.power_off()
+    copy = [f"if={folder}/disk", f"of={folder}/disk2", "bs=1M", "seek=1", "conv=sparse,notrunc"]
+    process.run(["dd", *copy], timeout=3600)
     (folder / "disk2").replace(folder / "disk")
     plan.cmdline = "root=/dev/mapper/lab-root"
     refused, _, root = campaign(lab, plan)
