@@ -57,13 +57,18 @@ def test_each_wrapping_comes_off(tmp_path, wrapping):
         assert [form.read_bytes() for form in forms] == [image_for(ARM64)]
 
 
-def test_a_riscv_image_is_also_offered_as_an_elf_file_that_covers_its_bss(tmp_path):
+def test_a_riscv_image_is_also_offered_as_an_elf_file_that_covers_its_bss(tmp_path, monkeypatch):
+    (tmp_path / "iomem").write_text(
+        "80000000-ffffffff : System RAM\n  80202000-81f59b67 : Kernel image\n"
+    )
+    address = formats.running_kernels_address(tmp_path / "iomem")
+    monkeypatch.setattr(formats, "running_kernels_address", lambda: address)
     (tmp_path / "Image").write_bytes(image_for(RISCV, size=20000))
     with formats.loadable(tmp_path / "Image", RISCV) as (plain, elf):
         shown = process.run(["readelf", "--file-header", "--segments", "--wide", elf])
         assert elf.read_bytes()[4096:].rstrip(b"\0") == plain.read_bytes()
     assert "RISC-V" in shown
-    assert "LOAD 0x001000 0x0000000000000000 0x0000000000000000 0x005000 0x005000" in " ".join(
+    assert "LOAD 0x001000 0x0000000080200000 0x0000000080200000 0x005000 0x005000" in " ".join(
         shown.split()
     )
 

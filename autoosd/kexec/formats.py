@@ -1,5 +1,6 @@
 """From a kernel as a bootloader takes it to one that kexec takes."""
 
+import re
 import struct
 import tempfile
 import zlib
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from autoosd.errors import AutoosdError, KernelError
-from autoosd.host import process
+from autoosd.host import files, process
 from autoosd.host.arch import Arch
 
 SIZE_LIMIT = 512 << 20
@@ -17,6 +18,7 @@ _GZIP, _UIMAGE, _FIT = b"\x1f\x8b", b"\x27\x05\x19\x56", b"\xd0\x0d\xfe\xed"
 _PACKERS = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zX": "xz", b"\x02\x21\x4c\x18": "lz4"}
 _PAGE = 4096
 _EM_RISCV = 243
+_RISCV_ALIGNMENT = 2 << 20
 
 
 def unwrap(data: bytes) -> bytes:
@@ -57,15 +59,25 @@ def _unpack(program: str, data: bytes) -> bytes:
         return plain.read_bytes()
 
 
-def as_riscv_elf(image: bytes) -> bytes:
-    """One segment, entered at its start. It is padded, as kexec makes room by the file's size."""
+def running_kernels_address(iomem: Path = Path("/proc/iomem")) -> int:
+    """Where the bootloader has put it, which is clear of the firmware; 0 if that is not told."""
+    found = re.search(r"^ *([0-9a-f]+)-\w+ : Kernel ", files.read_attribute(iomem) or "", re.M)
+    return int(found[1], 16) // _RISCV_ALIGNMENT * _RISCV_ALIGNMENT if found else 0
+
+
+def as_riscv_elf(image: bytes, lowest: int) -> bytes:
+    """One segment, entered at its start. It is padded, as kexec makes room by the file's size.
+
+    kexec puts it at `lowest` or above. From 0, as a vmlinux asks, it would land on OpenSBI where
+    that does not mark its memory `no-map`, and the copy would fault for ever.
+    """
     size = max(int.from_bytes(image[16:24], "little"), len(image))
     if size > SIZE_LIMIT:
         raise KernelError("the kernel's header is damaged", _HINT)
     size += -size % _PAGE
     identity = b"\x7fELF\x02\x01\x01".ljust(16, b"\0")  # 64 bits, little-endian, version 1
-    header = struct.pack("<HHIQQQIHHHHHH", 2, _EM_RISCV, 1, 0, 64, 0, 0, 64, 56, 1, 64, 0, 0)
-    segment = struct.pack("<IIQQQQQQ", 1, 7, _PAGE, 0, 0, size, size, _PAGE)
+    header = struct.pack("<HHIQQQIHHHHHH", 2, _EM_RISCV, 1, lowest, 64, 0, 0, 64, 56, 1, 64, 0, 0)
+    segment = struct.pack("<IIQQQQQQ", 1, 7, _PAGE, lowest, lowest, size, size, _PAGE)
     return (identity + header + segment).ljust(_PAGE, b"\0") + image.ljust(size, b"\0")
 
 
@@ -86,5 +98,5 @@ def loadable(image: Path, arch: Arch) -> Iterator[list[Path]]:
         if arch.needs_elf and not plain.startswith(b"\x7fELF"):
             # Second, since only the Image has a signature.
             forms.append(Path(scratch, "vmlinux"))
-            forms[1].write_bytes(as_riscv_elf(plain))
+            forms[1].write_bytes(as_riscv_elf(plain, running_kernels_address()))
         yield forms
