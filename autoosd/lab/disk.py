@@ -19,6 +19,7 @@ from autoosd.settings import CACHE_DIR
 BUILDER_ADDRESS = "10.0.2.100:80"
 LLM_ADDRESS = "10.0.2.101:80"
 _SITE = "usr/lib/python3/dist-packages/autoosd"
+_VENDOR_WATCHDOG_SECONDS = 100
 # Timers would disturb measurements, and the board has no display.
 _MASKED = (
     *(f"{name}.timer" for name in ("apt-daily", "apt-daily-upgrade", "dpkg-db-backup")),
@@ -81,6 +82,8 @@ def _write_settings(folder: Path, plan: Plan, token: str) -> None:
         "watchdog": {"timeout_seconds": BOARDS[plan.board].watchdog_seconds},
         "builder": {"url": f"http://{BUILDER_ADDRESS}"},
     }
+    if plan.vendor_config:  # a general kernel is slower to hash and to boot
+        tables["watchdog"] = {"timeout_seconds": _VENDOR_WATCHDOG_SECONDS}
     if plan.board == "lean":
         # Each would make the catalog's candidate a whole rebuild.
         tables["build"] = {

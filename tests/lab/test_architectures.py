@@ -12,16 +12,20 @@ from autoosd.settings import CACHE_DIR
 @pytest.mark.long
 @pytest.mark.parametrize("arch", ["arm64", "riscv64"])
 def test_a_guest_is_rescued_from_a_hang_and_boots_a_cross_built_kernel(arch):
+    vendor = os.environ.get(f"AUTOOSD_TEST_{arch.upper()}_CONFIG")
+    brief = ["campaign.sysctl = false", "campaign.correct = false", "bench.margin_percent = 50"]
     choices = {
         "arch": arch,
         "board": "lean",
         "trials": 2,
         "hang": 1,
-        "set": ["campaign.sysctl = false", "campaign.correct = false", "bench.margin_percent = 50"],
-        "vendor_config": os.environ.get(f"AUTOOSD_TEST_{arch.upper()}_CONFIG"),
+        # A vendor's config is slow to build, and its stock kernel is cross-built already.
+        "set": [*brief, f"campaign.kconfig = {'false' if vendor else 'true'}"],
+        "vendor_config": vendor,
     }
     result = Lab(CACHE_DIR / "lab", arch=arch).run(choices, fresh=True, stream=sys.stderr)
-    hung, built = result.trials
+    hung, booted = result.trials
     assert (result.status["status"], result.watchdog_resets) == ("finished", 3)  # two in the drill
     assert (hung["outcome"], " reset before the daemon" in hung["cause"]) == ("failed", True)
-    assert (built["outcome"], built["changes"][0]["knob"][:7]) == ("measured", "CONFIG_")
+    assert booted["outcome"] == "measured"
+    assert booted["changes"][0]["knob"].startswith("cmdline:" if vendor else "CONFIG_")

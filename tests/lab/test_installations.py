@@ -31,9 +31,11 @@ lvcreate --extents 100%FREE --name root lab
 sed -i 's|^/dev/vda|/dev/mapper/lab-root|' /etc/fstab
 sync
 """
+# It loads the same modules as the Debian board, and so shares that board's builds.
 DRACUT = """
 mkdir -p /etc/dracut.conf.d
 echo 'drivers="virtio_pci virtio_blk ext4"' >/etc/dracut.conf.d/lab.conf
+echo 'omit_dracutmodules="dm dmraid"' >>/etc/dracut.conf.d/lab.conf
 apt-get -qq install --no-install-recommends dracut
 dracut --force /boot/initrd.img-* "$(ls /lib/modules)"
 """
