@@ -49,9 +49,11 @@ def equip(tree):
 def record(lab, scripts, recordings):
     plan = Plan()
     lab.prepare(plan, say, equip)
-    with lab.powered(plan, say, counted=False) as guest:
+    with lab.powered(plan, say) as guest:
         guest.run("systemctl", "is-system-running", "--wait")
         for script, path in zip(scripts, recordings, strict=True):
+            if path.exists():
+                continue
             user, trace = script.name.split("-")[1], "--no-trace" * (script != scripts[0])
             done = guest.run("sh", "-ec", RECORD, "sh", script.name, user, trace, patience=7200)
             if done.status:

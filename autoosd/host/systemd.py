@@ -64,8 +64,16 @@ def container() -> str | None:
     return next((kind for path, kind in flags.items() if Path(path).exists()), None)
 
 
+_started = False  # which lasts for the rest of the boot
+
+
 def is_starting() -> bool:
-    return systemctl("is-system-running", check=False).strip() in ("initializing", "starting")
+    global _started
+    if not _started:
+        state = systemctl("is-system-running", check=False).strip()
+        _started = state in ("running", "degraded")
+        return state in ("initializing", "starting")
+    return False
 
 
 def start_up_seconds() -> float:

@@ -37,7 +37,7 @@ def ailments(before: Snapshot, rules: HealthSettings) -> list[str]:
         overdue = time.monotonic() > deadline
         # A unit can fail until start-up ends, so no earlier snapshot may pass.
         if overdue or not systemd.is_starting():
-            found = health.regressions(before, snapshot.lasting(), rules.ignore)
+            found = health.regressions(before, snapshot.for_health_check(), rules.ignore)
             if arming.current_lease() and arming.held_since() is None:
                 found.append("the guard does not hold the watchdog")
             if not found and (probe := next(health.failed_probes(rules), None)):

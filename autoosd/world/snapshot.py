@@ -43,9 +43,18 @@ def why_unknown(unknown: Mapping[str, str], entry: str) -> str | None:
 
 def lasting() -> Snapshot:
     """What a machine should have again after a reboot. A part that cannot be read is an error."""
-    parts = (system.units, system.mounts, system.ports, system.network)
+    return _around(system.units(True))
+
+
+def for_health_check() -> Snapshot:
+    """To hold against a lasting one. It may have more units."""
+    return _around(system.running_units())
+
+
+def _around(units: system.Entries) -> Snapshot:
+    parts = (system.mounts, system.ports, system.network)
     entries = [entry for part in parts for entry in part(True)]
-    return Snapshot(entries=dict([*entries, *system.devices(), *system.taints()]))
+    return Snapshot(entries=dict([*units, *entries, *system.devices(), *system.taints()]))
 
 
 def for_forecasts() -> Snapshot:

@@ -49,6 +49,12 @@ def units(lasting: bool, needed_by: NeededBy | None = None) -> Entries:
                 needed_by[entry] = [f"unit:{name}" for name in tied]
 
 
+def running_units() -> Entries:
+    """A superset of the lasting ones, which spares systemd a question about each."""
+    states = systemd.unit_states().items()
+    return ((f"unit:{name}", state) for name, state in states if state in ("running", "failed"))
+
+
 def modules(needed_by: NeededBy) -> Entries:
     for line in (files.read_attribute(Path("/proc/modules")) or "").splitlines():
         name, _, count, users, *_ = line.split()
@@ -84,28 +90,26 @@ def sysctls(unknown: dict[str, str]) -> Entries:
 
 def devices(needed_by: NeededBy | None = None) -> Entries:
     # Counted for each driver, since buses number their devices in the order of probing.
-    counts = Counter[str]()
+    counts, places = Counter[str](), [] if needed_by is None else list(_places())
     for binding in hardware.bindings():
         counts[name := f"{binding.bus}:{binding.driver}"] += 1
         yield (entry := f"device:{name}:{counts[name]}"), "bound"
         if needed_by is not None:
             for driver in {binding.driver, binding.module or binding.driver}:
                 needed_by.setdefault(f"driver:{driver.replace('-', '_')}", []).append(entry)
-            needed_by[entry] = list(_served(binding))
+            device = (hardware.SYSFS / "bus" / binding.bus / "devices" / binding.device).resolve()
+            below = (user for user, place in places if place.is_relative_to(device))
+            needed_by[entry] = list(dict.fromkeys(below))
 
 
-def _served(binding: hardware.Binding) -> Iterator[str]:
-    """The links and the mounts that lie below the device."""
-    device = (hardware.SYSFS / "bus" / binding.bus / "devices" / binding.device).resolve()
+def _places() -> Iterator[tuple[str, Path]]:
+    """Each link and mount, with the devices that it lies on."""
     for link in hardware.SYSFS.glob("class/net/*"):
-        if link.resolve().is_relative_to(device):
-            yield f"link:{link.name}"
+        yield f"link:{link.name}", link.resolve()
     for line in (files.read_attribute(Path("/proc/self/mountinfo")) or "").splitlines():
         number, _, place = line.split()[2:5]
-        if any(
-            disk.is_relative_to(device) for disk in _disks(hardware.SYSFS / "dev/block" / number)
-        ):
-            yield f"mount:{place}"
+        for disk in _disks(hardware.SYSFS / "dev/block" / number):
+            yield f"mount:{place}", disk
 
 
 def _disks(block: Path) -> Iterator[Path]:
