@@ -40,6 +40,7 @@ def test_units_that_need_not_come_back_are_left_out(monkeypatch):
 
     monkeypatch.setattr(system.systemd, "systemctl", systemctl)
     assert dict(system.units(True)) == {"unit:ssh.service": "running", "unit:data.mount": "failed"}
+    assert dict(system.running_units()).items() > dict(system.units(True)).items()
 
 
 def test_this_machines_ports_mounts_and_network():
