@@ -2,6 +2,7 @@
 
 import re
 
+from autoosd.world.rules import lifetimes
 from autoosd.world.rules.call import UNKNOWN, Call, Result, Rule
 from autoosd.world.rules.state import ANYTHING, Unsure
 
@@ -87,6 +88,7 @@ def modprobe(call: Call) -> Result:
         loaded = state.value(entry) is not None
         if not state.can("sys_module") or loaded != removing:
             continue
+        lifetimes.stir_udev(state)
         why = "the context does not tell what that module needs and brings"
         # Whether it goes depends on users that no file lists, such as a link of its type.
         state.doubt(

@@ -9,6 +9,7 @@ from autoosd.world.rules.state import ANYTHING, State, Unsure
 # A machine has settled no sooner than the first of these after a command, and within the second.
 SETTLES_AFTER, _SETTLES_WITHIN = 0.2, 20.0
 _SERVER = ["-m", "http.server"]
+_UDEV_WORKER = "(udev-worker)"
 _SIGNALS = {"9": "KILL", "15": "TERM", "KILL": "KILL", "TERM": "TERM", "0": "0"}
 
 
@@ -38,6 +39,15 @@ def settle(state: State) -> None:
         total = _sleep_seconds(process.command)
         if total is not None and total < process.seconds + _SETTLES_WITHIN:
             _doubt(state, process, "it is about to end")
+        if process.name == _UDEV_WORKER:
+            state.doubt("udev ends its idle workers", f"process:{_UDEV_WORKER}")
+
+
+def stir_udev(state: State) -> None:
+    if any(process.name == "systemd-udevd" for process in state.processes):
+        # Before systemd 252, a worker has its parent's name.
+        names = (f"process:{_UDEV_WORKER}", "process:systemd-udevd")
+        state.doubt("udev starts workers for a device that comes or goes", *names)
 
 
 def distrust_open_files(state: State) -> None:

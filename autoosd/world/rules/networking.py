@@ -4,18 +4,25 @@ import ipaddress
 import re
 from collections.abc import Callable
 
+from autoosd.world.rules import lifetimes
 from autoosd.world.rules.call import UNKNOWN, Call, Result, Rule
 from autoosd.world.rules.state import State, Unsure
 
 _NAME = r"([A-Za-z][\w.-]{0,14})"
 _ADDRESS = r"(\d+\.\d+\.\d+\.\d+)"
 _ASKING = re.compile(r"(-\w+ )*(l|link|a|addr|address|r|route|n|neigh)( (show|list|ls|get)\b.*)?")
+_MANAGERS = ("systemd-network", "NetworkManager", "dhcpcd", "connmand")
 _MAY = "it has CAP_NET_ADMIN"
 
 
 def _doubt_ipv6(state: State, link: str) -> None:
     why = "the link's IPv6 set-up depends on sysctls of its own"
     state.doubt(why, f"route:{link}:fe80::/64")
+
+
+def _doubt_managed(state: State, link: str, *more: str) -> None:
+    if manager := next((p.name for p in state.processes if p.name.startswith(_MANAGERS)), None):
+        state.doubt(f"{manager} may set the link up", f"address:{link}:*", f"route:{link}:*", *more)
 
 
 def _addresses(state: State, link: str) -> list[ipaddress.IPv4Interface]:
@@ -50,6 +57,8 @@ def _add_link(state: State, link: str) -> bool:
     if not state.value("module:dummy"):
         raise Unsure("the driver of dummy links may be missing")
     state.set(f"link:{link}", "down", f"{_MAY}, and the driver is loaded")
+    lifetimes.stir_udev(state)
+    _doubt_managed(state, link, f"link:{link}")
     return True
 
 
@@ -64,6 +73,10 @@ def _change_link(state: State, link: str, wish: str = "gone") -> bool:
             _add_own_route(state, link, address)
     else:
         _clear(state, f"route:{link}:", *([f"address:{link}:"] if wish == "gone" else []))
+    if wish == "gone":
+        lifetimes.stir_udev(state)
+    else:
+        _doubt_managed(state, link)
     return True
 
 
