@@ -212,3 +212,13 @@ def test_a_models_claim_is_checked_against_the_context(
     (found,) = ctl(*words, "systemctl stop web; touch a")[1]["changes"]
     assert presumes in found["unfounded"] if presumes else not found["unfounded"]
     assert "unit:web.service = running" in model.requests[0]["messages"][-1]["content"]
+
+
+def test_udev_and_a_network_manager_make_a_new_link_uncertain():
+    context, action = machine(), Action("ip link add lab1 type dummy")
+    for pid, name in enumerate(("systemd-udevd", "systemd-network"), 40):
+        context.processes.append(Process(pid=pid, parent=1, name=name, uid=0))
+    prediction, _ = Explicit().predict(context, action)
+    assert prediction.changes == []
+    doubted = {doubt.entry for doubt in prediction.unknown}
+    assert doubted >= {"process:(udev-worker)", "link:lab1", "address:lab1:*", "route:lab1:*"}
