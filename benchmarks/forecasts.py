@@ -8,6 +8,7 @@ it does not come up, or fails the health check. Results are kept under the lab's
 
 import argparse
 import json
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -88,7 +89,10 @@ def main():
     def booted(name, config, cmdline):
         return kept(results / f"{name}.json", boot, lab, builder, config, cmdline, results / name)
 
-    context, healthy, in_use = booted("stock", base, "")
+    if not (stock := booted("stock", base, "")):
+        (results / "stock.json").unlink()
+        sys.exit("The stock kernel has not come up. Is this machine busy?")
+    context, healthy, in_use = stock
     symbols, tree = builder.symbols(base, in_use), builder.tree(base)
     forecaster = Forecaster(Snapshot.load(context), symbols)
     keep = KeepList(tree, in_use=live.reasons(in_use, symbols))

@@ -33,9 +33,10 @@ def test_critical_values_match_scipy(freedom, confidence):
 def test_the_interval_is_welchs_on_the_logarithms(seed):
     rng = random.Random(seed)
     old, new = ([rng.gauss(5, s) for _ in range(rng.randint(2, 9))] for s in (0.01, 0.05))
-    expected = stats.ttest_ind(new, old, equal_var=False).confidence_interval(0.95)
     centre, half = log_ratio(*([math.exp(x) for x in group] for group in (old, new)))
-    assert (centre - half, centre + half) == pytest.approx(expected, rel=1e-4)
+    for edge in (centre - half, centre + half):  # Debian 12's SciPy gives no interval itself
+        welch = stats.ttest_ind([x - edge for x in new], old, equal_var=False)
+        assert (welch.pvalue, half > 0) == (pytest.approx(0.05, rel=1e-3), True)
 
 
 @pytest.mark.parametrize(

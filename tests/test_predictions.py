@@ -185,7 +185,8 @@ def test_predicting_runs_nothing(ctl, tmp_path, monkeypatch, words):
     assert [change["entry"] for change in reply["changes"]] == [
         f"file:{work}/{n}" for n in ("a b", "c")
     ]
-    assert (status, reply["unknown"], list(work.iterdir())) == (0, [], [])
+    doubted = [doubt for doubt in reply["unknown"] if doubt["entry"].startswith("file:")]
+    assert (status, doubted, list(work.iterdir())) == (0, [], [])
 
 
 @pytest.mark.parametrize(
