@@ -76,7 +76,7 @@ class Board:
 class Fleet:
     """`gain` and `breaks` get the assignments of a candidate, and `breaks` the board too."""
 
-    def __init__(self, hub, boards, builders=1, noise=0.002, seed=0, step=30, **tables):
+    def __init__(self, hub, boards, builders=1, noise=0.002, seed=0, step=40, **tables):
         self.hub, self.noise, self.step, self.chance = hub, noise, step, random.Random(seed)
         self.gain, self.breaks = lambda names: 1.0, lambda names, board: False
         self.coordinator = Coordinator(hub, Settings.load(tables))
