@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from autoosd.errors import AutoosdError, explain
+from autoosd.host import database
 from autoosd.trial.store import Store, writer_lock
 from tests.fakes import World
 
@@ -45,3 +46,18 @@ def test_modules_are_collected_over_time(tmp_path):
 def test_there_is_one_writer(tmp_path):
     with writer_lock(tmp_path), pytest.raises(AutoosdError, match="already"), writer_lock(tmp_path):
         pass
+
+
+def test_a_file_that_another_process_creates_in_the_same_moment_opens(tmp_path, monkeypatch):
+    path, tables, version_of = tmp_path / "new.sqlite", "CREATE TABLE t (n);", database._version
+
+    def overtaken(db):
+        found = version_of(db)
+        monkeypatch.undo()
+        with closing(database.connect(path, 1, tables, writable=True)) as other:
+            other.execute("INSERT INTO t VALUES (7)")
+        return found
+
+    monkeypatch.setattr(database, "_version", overtaken)
+    with closing(database.connect(path, 1, tables, writable=True)) as db:
+        assert db.execute("SELECT n FROM t").fetchall() == [(7,)]

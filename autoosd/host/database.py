@@ -13,7 +13,7 @@ def connect(path: Path, version: int, tables: str, writable: bool) -> sqlite3.Co
     # `rw` falls back to reading for those who may not write, and never creates the file.
     uri = f"{path.absolute().as_uri()}?mode={'rwc' if writable else 'rw'}"
     db = _open(uri if writable or path.exists() else ":memory:")
-    found = db.execute("PRAGMA user_version").fetchone()[0]
+    found = _version(db)
     if found > version:
         db.close()
         raise NewerFormat(path, found, version)
@@ -21,8 +21,20 @@ def connect(path: Path, version: int, tables: str, writable: bool) -> sqlite3.Co
         if not writable:
             db.close()
             db = _open(":memory:")
-        db.executescript(f"BEGIN IMMEDIATE; {tables} PRAGMA user_version = {version}; COMMIT;")
+        try:
+            db.executescript(f"BEGIN IMMEDIATE; {tables} PRAGMA user_version = {version}; COMMIT;")
+        except sqlite3.OperationalError:
+            db.rollback()
+            overtaken = _version(db) != 0  # another process has made the tables meanwhile
+            db.close()
+            if not overtaken:
+                raise
+            return connect(path, version, tables, writable)
     return db
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _open(uri: str) -> sqlite3.Connection:
