@@ -110,10 +110,14 @@ def _judge(trial: Trial, done: Sequence[Task], bench: BenchSettings) -> None:
     trial.against_stock, trial.proved = whole, own.verdict == whole.verdict == "better"
 
 
-def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings) -> None:
+def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings, listening: float) -> None:
     """Judge what has come in, and offer what is wanted next."""
     record, everything = Campaign.load_json(row.record), leases.of_undertaking(db, row.id)
     present, known = classes.present(hub, db, row.board_class), classes.lessons(db, row.board_class)
+    # A hub that has only just started listening cannot yet tell who has gone.
+    awaited = (
+        present if listening > classes.ABSENT_SECONDS else classes.members(db, row.board_class)
+    )
     glimpsed = True
     for trial in (trial for trial in record.trials if not trial.outcome):
         own = [task for task in everything if task.part == trial.id]
@@ -122,9 +126,10 @@ def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings) -> None:
         working = [task for task in own if task.state in leases.HELD]
         left = len(present - leases.spent(own))
         wanted, boots = _size(trial, max(len(done) + len(working) + left, LEAST_BOARDS), bench)
+        to_come = len(working) + len(awaited - leases.spent(own))
         if lesson := repeated(known.lessons, [change.assignment for change in trial.changes]):
             trial.outcome, trial.cause = "failed", lesson.detail
-        elif len(done) >= wanted:
+        elif len(done) >= _size(trial, max(len(done) + to_come, LEAST_BOARDS), bench)[0]:
             _judge(trial, done, bench)
             assert trial.against_stock
             trial.outcome = "measured"
@@ -135,7 +140,7 @@ def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings) -> None:
                 row.board_class,
                 [Lesson(finding=trial.against_stock.verdict, changes=names, detail=detail)],
             )
-        elif not (left or working) and len(present) >= LEAST_BOARDS:
+        elif not to_come and len(present) >= LEAST_BOARDS:
             causes = (
                 task.result.cause for task in reversed(own) if task.result and task.result.cause
             )
@@ -186,6 +191,11 @@ def worth_confirming(record: Campaign, bench: BenchSettings) -> list[list[int]]:
     if len(ratios) > 1:
         expected[tuple(ratios)] = fused
     confirmed = [trial.parts for trial in record.trials]
+    # One that lost too many boards for an interval gets a second try, sized for those that remain.
+    for trial in record.trials:
+        cut_short = trial.against_stock and trial.against_stock.low is None
+        if trial.parts and cut_short and sum(t.parts == trial.parts for t in record.trials) == 1:
+            confirmed.remove(trial.parts)
     ranked = sorted(expected, key=lambda parts: -expected[parts])
     return [list(p) for p in ranked if expected[p] > to_beat and list(p) not in confirmed]
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
@@ -65,10 +66,14 @@ def profile(db: Connection, key: str) -> wire.Profile:
     )
 
 
+def members(db: Connection, key: str, *conditions: Any) -> set[int]:
+    enrolled = (devices.c.board_class == key, sa.not_(devices.c.revoked))
+    return set(db.scalars(sa.select(devices.c.id).where(*enrolled, *conditions)))
+
+
 def present(hub: Hub, db: Connection, key: str) -> set[int]:
     heard = sa.or_(devices.c.seen > hub.now() - ABSENT_SECONDS, devices.c.lease.is_not(None))
-    members = sa.and_(devices.c.board_class == key, sa.not_(devices.c.revoked), heard)
-    return set(db.scalars(sa.select(devices.c.id).where(members)))
+    return members(db, key, heard)
 
 
 def lessons(db: Connection, key: str) -> Book:

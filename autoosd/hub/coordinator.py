@@ -35,11 +35,11 @@ class Coordinator:
     def steer(self) -> None:
         hub, bench = self.hub, self.settings.bench
         with hub.alone() as db:
-            for row in undertakings.live(db, "campaign"):
-                campaigns.advance(hub, db, row, bench)
             # While the hub was down, no board could be heard. That is no sign of theirs.
             self._running_since = self._running_since or hub.now()
             listening = hub.now() - self._running_since
+            for row in undertakings.live(db, "campaign"):
+                campaigns.advance(hub, db, row, bench, listening)
             if listening > classes.ABSENT_SECONDS:
                 leases.expire(hub, db)
             for row in undertakings.live(db, "rollout"):

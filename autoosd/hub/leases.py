@@ -227,16 +227,11 @@ def finish(hub: Hub, device: int, number: int, result: wire.Result) -> bool:
         if result.outcome == "failed":
             _learn(hub, db, task, terms, result)
         _end(db, task, result.but(lessons=[]))
-        if task.kind != "trial" and result.outcome == "done":  # its next heartbeat says the same
-            db.execute(
-                _HEARD,
-                {
-                    "wanted": device,
-                    "rollout": terms.rollout,
-                    "running": bool(terms.rollout),
-                    "seen": hub.now(),
-                },
-            )
+        # Its next heartbeat says the same. Until then it must not pass for absent, or for stock.
+        facts: dict[str, object] = {"wanted": device, "seen": hub.now()}
+        if task.kind != "trial" and result.outcome == "done":
+            facts |= {"rollout": terms.rollout, "running": bool(terms.rollout)}
+        db.execute(_HEARD, facts)
     return True
 
 

@@ -6,7 +6,8 @@ import random
 import pytest
 from scipy import stats
 
-from autoosd.hub import campaigns, leases, rollouts, views
+from autoosd.hub import campaigns, classes, leases, rollouts, views
+from autoosd.hub.coordinator import Coordinator
 from autoosd.hub.database import Refusal
 from autoosd.knobs import Change
 from autoosd.search.pool import pool
@@ -184,3 +185,44 @@ def test_a_pause_holds_all_but_rollbacks(hub):
         [],
         [],
     ]
+
+
+def confirming_one_at_a_time(hub):
+    """Three boards, of which the second is at work on the fusion, and the third has yet to be."""
+    bench = {"screen_boots": 2, "boots": 3}
+    fleet = Fleet(hub, 3, builders=0, step=100, campaign=CHEAP, bench=bench)
+    fleet.gain = lambda names: 1.05 ** len({Change.parse(name).kind for name in names})
+    fleet.cap(fleet=1)
+    campaigns.start(hub, "test", fleet.board_class)
+    while True:
+        fleet.tick()
+        waiting = [b for b in fleet.boards if not any(x.boots == 2 for x in b.taken)]
+        if len(waiting) == 1:
+            return fleet, waiting[0]
+
+
+def test_boards_that_a_dead_hub_could_not_hear_are_waited_for(hub):
+    fleet, last = confirming_one_at_a_time(hub)
+    hub.now.time += 3600
+    fleet.coordinator = Coordinator(hub, fleet.coordinator.settings)
+    last.back_at = hub.now() + 500
+    campaign = fleet.run("campaigns")
+    assert campaign["champion"] == len(campaign["trials"]) == 3
+    assert campaign["trials"][-1]["boards"] == 3
+
+
+def test_a_confirmation_that_loses_a_board_is_made_again_on_the_others(hub):
+    fleet, last = confirming_one_at_a_time(hub)
+    last.silent = True
+    campaign = fleet.run("campaigns")
+    assert [trial["parts"] for trial in campaign["trials"][2:]] == [[1, 2], [1, 2]]
+    assert campaign["champion"] == 4
+
+
+def test_a_board_that_has_just_reported_on_a_long_lease_is_present(hub):
+    fleet, _ = confirming_one_at_a_time(hub)
+    (busy,) = (board for board in fleet.boards if board.lease)
+    hub.now.time += 3600
+    leases.finish(hub, busy.id, busy.lease.id, wire.Result(outcome="void"))
+    with hub.transaction() as db:
+        assert classes.present(hub, db, fleet.board_class) == {busy.id}
