@@ -79,14 +79,19 @@ def test_a_fleet_of_three(lab, lab_dir):
             )
             watches.append(Watch(guest, board.run_dir(plan.board) / "watch.log"))
 
-        def until(condition):
+        def watch_until(condition):
             deadline = time.monotonic() + 4 * 3600
-            while not condition(shown := operator.get("/fleet").json()):
-                assert time.monotonic() < deadline, shown
+            while not condition():
+                assert time.monotonic() < deadline
                 for watch in watches:
                     watch.poll()
                 time.sleep(5)
-            return shown
+
+        def until(condition):
+            watch_until(lambda: condition(operator.get("/fleet").json()))
+            for watch in watches:
+                watch.poll()
+            return operator.get("/fleet").json()
 
         def roll_out(**wish):
             operator.post(
@@ -105,7 +110,8 @@ def test_a_fleet_of_three(lab, lab_dir):
         until(lambda fleet: any("boot 1 of" in line for line in watches[0].history))
         first_line.close()
         hub.kill()
-        watches[0].wait_for("cannot reach the hub", patience=7200)
+        cut = len(watches[0].history)
+        watch_until(lambda: any("cannot reach the hub" in s for s in watches[0].history[cut:]))
         running.enter_context(hub_process(state, "", *words))
         time.sleep(60)
         running.enter_context(relay(lines[0], port))
