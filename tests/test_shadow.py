@@ -62,14 +62,15 @@ def test_what_cannot_be_read_is_unknown_and_what_has_vanished_is_gone(work, monk
     assert on_files(change.dump() for change in facts.differences(before, after)) == []
 
 
+# The kill comes last: someone else's sleep would put all that follows it in doubt.
 SCRIPT = """mkdir site && cd site
 umask 027
 echo hello > index.html
 rm missing
-sleep 654 &
-kill $!
 touch done &
 rm *
+sleep 654 &
+kill $!
 """
 
 
@@ -92,7 +93,7 @@ def test_a_recording_is_scored_and_so_is_its_export(ctl, recording, tmp_path):
     assert [step.succeeded for step in steps] == [True] * 3 + [False] + [True] * 4
     assert steps[2].prediction.changes[-1].new["mode"] == "0640"
     sleepers = [sum(p.command == ["sleep", "654"] for p in step.after.processes) for step in steps]
-    assert sleepers == [0, 0, 0, 0, 1, 0, 0, 0]
+    assert sleepers == [0, 0, 0, 0, 0, 0, 1, 0]
     expected = {
         (name, mode): (5, right)
         for name, right in (("rules", 1), ("nothing", 0))
