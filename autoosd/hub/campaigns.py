@@ -89,6 +89,7 @@ def latest_champion(db: Connection, key: str) -> tuple[Campaign, Trial] | None:
 
 def _size(trial: Trial, boards: int, bench: BenchSettings) -> tuple[int, int]:
     """On how many boards, and with how many boots of each kernel on each."""
+    boards = max(boards, LEAST_BOARDS)
     if trial.purpose == "screening":
         wanted = min(boards, bench.screen_boots)
         return wanted, math.ceil(bench.screen_boots / max(wanted, 1))
@@ -124,12 +125,12 @@ def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings, listening:
         done = [task for task in own if task.outcome == "done"]
         waiting = [task for task in own if task.state == "open"]
         working = [task for task in own if task.state in leases.HELD]
-        left = len(present - leases.spent(own))
-        wanted, boots = _size(trial, max(len(done) + len(working) + left, LEAST_BOARDS), bench)
-        to_come = len(working) + len(awaited - leases.spent(own))
+        spent, given = leases.spent(own), len(done) + len(working)
+        wanted, boots = _size(trial, given + len(present - spent), bench)
+        enough, _ = _size(trial, given + len(awaited - spent), bench)
         if lesson := repeated(known.lessons, [change.assignment for change in trial.changes]):
             trial.outcome, trial.cause = "failed", lesson.detail
-        elif len(done) >= _size(trial, max(len(done) + to_come, LEAST_BOARDS), bench)[0]:
+        elif len(done) >= enough:
             _judge(trial, done, bench)
             assert trial.against_stock
             trial.outcome = "measured"
@@ -140,7 +141,7 @@ def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings, listening:
                 row.board_class,
                 [Lesson(finding=trial.against_stock.verdict, changes=names, detail=detail)],
             )
-        elif not to_come and len(present) >= LEAST_BOARDS:
+        elif not (working or awaited - spent) and len(present) >= LEAST_BOARDS:
             causes = (
                 task.result.cause for task in reversed(own) if task.result and task.result.cause
             )
@@ -151,14 +152,14 @@ def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings, listening:
             terms = wire.Lease(
                 id=0, kind="trial", changes=trial.changes, boots=boots, modules=record.modules
             )
-            for _ in range(wanted - len(done) - len(working) - len(waiting)):
+            for _ in range(wanted - given - len(waiting)):
                 leases.offer(db, row, trial.id, terms)
         if trial.outcome:
             leases.call_off(db, tasks.c.undertaking == row.id, tasks.c.part == trial.id)
             continue
         if done and trial.purpose == "screening":
             _judge(trial, done, bench)
-        glimpsed &= bool(done) and len(done) + len(working) >= wanted
+        glimpsed &= bool(done) and given >= wanted
     if glimpsed and record.stage == "screening":
         record.stage = "glimpsed"
     undertakings.save(db, row.id, row.status, record)
