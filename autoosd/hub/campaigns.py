@@ -115,10 +115,7 @@ def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings, listening:
     """Judge what has come in, and offer what is wanted next."""
     record, everything = Campaign.load_json(row.record), leases.of_undertaking(db, row.id)
     present, known = classes.present(hub, db, row.board_class), classes.lessons(db, row.board_class)
-    # A hub that has only just started listening cannot yet tell who has gone.
-    awaited = (
-        present if listening > classes.ABSENT_SECONDS else classes.members(db, row.board_class)
-    )
+    awaited = classes.awaited(hub, db, row.board_class, listening)
     glimpsed = True
     for trial in (trial for trial in record.trials if not trial.outcome):
         own = [task for task in everything if task.part == trial.id]

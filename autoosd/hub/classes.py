@@ -16,7 +16,7 @@ from autoosd.hub.tables import classes, devices
 from autoosd.kconfig import config as configs
 from autoosd.uplink import wire
 
-ABSENT_SECONDS = 600  # a board that has been silent for longer is not waited for
+ABSENT_SECONDS = 2 * wire.LONGEST_PAUSE  # a board that has been silent for longer is not waited for
 
 
 def place(hub: Hub, device: int, profile: wire.Profile) -> str:
@@ -74,6 +74,11 @@ def members(db: Connection, key: str, *conditions: Any) -> set[int]:
 def present(hub: Hub, db: Connection, key: str) -> set[int]:
     heard = sa.or_(devices.c.seen > hub.now() - ABSENT_SECONDS, devices.c.lease.is_not(None))
     return members(db, key, heard)
+
+
+def awaited(hub: Hub, db: Connection, key: str, listening: float) -> set[int]:
+    """A hub that has been `listening` for only a few seconds cannot yet tell who has gone."""
+    return present(hub, db, key) if listening > ABSENT_SECONDS else members(db, key)
 
 
 def lessons(db: Connection, key: str) -> Book:

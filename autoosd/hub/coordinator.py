@@ -45,7 +45,7 @@ class Coordinator:
             for row in undertakings.live(db, "rollout"):
                 rollouts.advance(hub, db, row, bench, listening)
             for row in rollouts.strays(db):
-                rollouts.roll_back(hub, db, row)
+                rollouts.roll_back(hub, db, row, listening)
 
     def search(self) -> None:
         with self.hub.transaction() as db:

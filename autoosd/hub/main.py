@@ -14,6 +14,7 @@ from autoosd.errors import EXPECTED, AutoosdError, InputError, explain
 from autoosd.host import files
 from autoosd.host.network import is_loopback, listen_address, server_tls
 from autoosd.settings import load_settings
+from autoosd.uplink.wire import LONGEST_PAUSE
 
 _SETTINGS_DIR, _STATE_DIR = Path("/etc/autoos-hub"), Path("/var/lib/autoos-hub")
 _DATABASE_VARIABLE = "AUTOOS_HUB_DATABASE"
@@ -74,8 +75,8 @@ def _serve(arguments: argparse.Namespace) -> None:
         raise InputError(
             "off loopback, the hub needs TLS", "give --tls-cert and --tls-key, or --behind-proxy"
         )
-    if not 0 < arguments.interval <= 300:
-        raise InputError("--interval is from 0 to 300 seconds", "leave it out")
+    if not 0 < arguments.interval <= LONGEST_PAUSE:
+        raise InputError(f"--interval is from 0 to {LONGEST_PAUSE} seconds", "leave it out")
     settings = load_settings(arguments.settings, _SETTINGS_DIR)
     try:
         import uvicorn

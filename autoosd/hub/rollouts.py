@@ -86,6 +86,13 @@ def turn_all_back(hub: Hub, who: str) -> list[int]:
     return [row.id for row in rows]
 
 
+def _is_silent(unheard: float, listening: float, patience: float) -> bool:
+    if unheard <= listening:
+        return unheard > patience
+    # It may be backing off from a hub that was down.
+    return listening > max(patience, classes.ABSENT_SECONDS)
+
+
 def _bad_sign(
     now: float,
     listening: float,
@@ -101,7 +108,7 @@ def _bad_sign(
         if board and task.state == "expired":
             return f"board {task.device} has not come back"
         if board and task.outcome == "done":
-            if min(now - board.seen, listening) > record.silence_seconds:
+            if _is_silent(now - board.seen, listening, record.silence_seconds):
                 return f"board {task.device} has been silent for {record.silence_seconds} s"
             if board.rollout != number or (board.attention and not board.running):
                 return f"board {task.device} has left it: {board.attention or 'by hand'}"
@@ -123,7 +130,7 @@ def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings, listening:
     """The hub has been `listening` for so many seconds."""
     record, everything = Rollout.load_json(row.record), leases.of_undertaking(db, row.id)
     if row.status == "rolling back":
-        roll_back(hub, db, row)
+        roll_back(hub, db, row, listening)
         return
     members = sa.select(devices).where(
         devices.c.id.in_(sa.select(tasks.c.device).where(tasks.c.undertaking == row.id))
@@ -132,14 +139,13 @@ def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings, listening:
     done = [task for task in everything if task.outcome == "done"]
     wave = [task for task in everything if task.part == record.wave]
     working = sum(task.state in leases.HELD for task in wave)
-    left = len(classes.present(hub, db, row.board_class) - leases.spent(everything))
+    spent = leases.spent(everything)
+    left = len(classes.present(hub, db, row.board_class) - spent)
     missing = min(
         _GROWTH**record.wave - sum(task.outcome == "done" for task in wave) - working, left
     )
-    # A hub that has just started cannot yet tell who is there.
-    whole = not (missing or working) and (
-        left > 0 or listening > min(record.silence_seconds, classes.ABSENT_SECONDS)
-    )
+    undecided = not left and classes.awaited(hub, db, row.board_class, listening) - spent
+    whole = not (missing or working or undecided)
     why = _bad_sign(hub.now(), listening, record, row.id, everything, boards)
     if why := why or (_regression(record, done, bench) if whole and done else None):
         turn_back(hub, db, "the hub", row, why)
@@ -183,7 +189,7 @@ def _has_soaked(record: Rollout, done: list[Task], boards: dict[int, Any]) -> bo
     )
 
 
-def roll_back(hub: Hub, db: Connection, row: Any) -> None:
+def roll_back(hub: Hub, db: Connection, row: Any, listening: float) -> None:
     everything = leases.of_undertaking(db, row.id)
     having = sa.select(devices.c.id).where(devices.c.rollout == row.id, sa.not_(devices.c.revoked))
     boards = set(db.scalars(having))
@@ -193,7 +199,7 @@ def roll_back(hub: Hub, db: Connection, row: Any) -> None:
     needless = [t.id for t in everything if t.state == "open" and t.device not in boards]
     leases.call_off(db, tasks.c.id.in_(needless))
     # A board that is silent keeps its order, and gets it when it is back.
-    awaited = boards & classes.present(hub, db, row.board_class)
+    awaited = boards & classes.awaited(hub, db, row.board_class, listening)
     if not awaited and not any(task.state in leases.HELD for task in everything):
         undertakings.save(db, row.id, "rolled back", Rollout.load_json(row.record))
 

@@ -16,8 +16,6 @@ from autoosd.schema import M, Model, SchemaError, parse_json
 from autoosd.settings import FleetSettings
 from autoosd.uplink import wire
 
-_LONGEST_PAUSE = 900.0
-
 
 class Unreachable(AutoosdError):
     """The hub is down, cut off or overrun. Time alone may mend it."""
@@ -32,7 +30,7 @@ class Refused(AutoosdError):
 
 def pause_after(failures: int, first: float) -> float:
     """With jitter, so that a fleet does not come back all in one moment."""
-    return float(min(first * 2 ** min(failures, 20), _LONGEST_PAUSE) * random.uniform(0.5, 1))
+    return float(min(first * 2 ** min(failures, 20), wire.LONGEST_PAUSE) * random.uniform(0.5, 1))
 
 
 def read_token(settings: FleetSettings) -> str:

@@ -14,6 +14,7 @@ from autoosd.world.survey import Survey
 API = "/api/v1"
 CREDENTIAL, TOKEN_VARIABLE = "fleet-token", "AUTOOSD_FLEET_TOKEN"
 LARGEST_BODY = 8 << 20
+LONGEST_PAUSE = 300  # seconds between a board's reports, or its tries at a hub that is down
 Role = Literal["operator", "viewer", "join", "board", "builder"]
 TaskKind = Literal["trial", "rollout", "rollback"]
 JobKind = Literal["resolve", "cut", "tree", "symbols", "build"]

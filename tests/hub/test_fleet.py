@@ -12,6 +12,7 @@ from autoosd.hub.database import Refusal
 from autoosd.knobs import Change
 from autoosd.search.pool import pool
 from autoosd.uplink import wire
+from autoosd.uplink.connection import pause_after
 from tests.hub.simulation import Fleet
 
 PSI = [Change.parse("cmdline:psi=0")]
@@ -201,11 +202,38 @@ def confirming_one_at_a_time(hub):
             return fleet, waiting[0]
 
 
+def revive_hub(fleet, late):
+    """After an hour, in which those boards have backed off as far as any does."""
+    fleet.hub.now.time += 3600
+    fleet.coordinator = Coordinator(fleet.hub, fleet.coordinator.settings)
+    for board in late:
+        board.back_at = fleet.hub.now() + max(pause_after(1000, 5) for _ in range(200))
+
+
+@pytest.mark.parametrize("silence", [150, 600])
+def test_the_hubs_own_downtime_turns_no_rollout_back(hub, silence):
+    fleet = Fleet(hub, 3, builders=0, step=100)
+    fleet.start_rollout(PSI, silence_seconds=silence)
+    while not fleet.boards[0].rollout:
+        fleet.tick()
+    revive_hub(fleet, fleet.boards)
+    rollout = fleet.run("rollouts")
+    assert (rollout["status"], rollout["boards"]) == ("finished", 3)
+
+
+def test_a_hub_that_has_just_started_calls_no_rollback_done_early(hub):
+    fleet = Fleet(hub, 3, builders=0, step=100)
+    fleet.start_rollout(PSI, soak_seconds=0)
+    fleet.run("rollouts")
+    revive_hub(fleet, fleet.boards)
+    rollouts.turn_all_back(hub, "test")
+    assert fleet.run("rollouts")["status"] == "rolled back"
+    assert not any(board.rollout for board in fleet.boards)
+
+
 def test_boards_that_a_dead_hub_could_not_hear_are_waited_for(hub):
     fleet, last = confirming_one_at_a_time(hub)
-    hub.now.time += 3600
-    fleet.coordinator = Coordinator(hub, fleet.coordinator.settings)
-    last.back_at = hub.now() + 500
+    revive_hub(fleet, [last])
     campaign = fleet.run("campaigns")
     assert campaign["champion"] == len(campaign["trials"]) == 3
     assert campaign["trials"][-1]["boards"] == 3
