@@ -145,9 +145,8 @@ class Member:
             return None
         if not campaign or campaign.lease != lease.id or not assignment.started:
             if assignment.started:
-                return wire.Result(
-                    outcome="void", cause="no campaign has started; see `autoosctl doctor`"
-                )
+                why = self._station.daemons_error() or "see `journalctl -u autoosd`"
+                return wire.Result(outcome="void", cause=one_line(f"it did not start: {why}"))
             assignment.started = True
             self._assignment.save(assignment)
             wish = Request(

@@ -35,6 +35,9 @@ class Station(Protocol):
 
     def daemon_is_at_work(self) -> bool: ...
 
+    def daemons_error(self) -> str:
+        """With which it has last ended, in this boot."""
+
     def stop(self) -> None:
         """End the campaign."""
 
@@ -90,6 +93,10 @@ class ThisStation:
         # It has ended just before a reboot, and has yet to start just after one.
         with closing(Store(self.state_dir)) as store:
             return state not in ("inactive", "failed") or store.resumes_at_boot
+
+    def daemons_error(self) -> str:
+        (unit,) = systemd.unit_properties([systemd.DAEMON_UNIT], "ActiveState", "StatusText")
+        return unit.get("StatusText", "") if unit.get("ActiveState") == "failed" else ""
 
     def stop(self) -> None:
         control.halt(self.state_dir, "stopped", "its lease has ended")

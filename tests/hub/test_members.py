@@ -43,6 +43,9 @@ class FakeStation(World):
             self.run()
         return active
 
+    def daemons_error(self):
+        return "cannot reach the hub"
+
     def stop(self):
         with self.store() as store:
             interrupt.leave(store, store.campaign(), "stopped", "")
@@ -152,6 +155,15 @@ def test_a_board_keeps_its_own_policy_and_window_whatever_the_hub_says(hub, stat
     assert [(task.device, task.outcome) for task in taken] == [(2, "declined"), (3, "declined")]
     assert "security.trade does not give up" in taken[0].result.cause
     assert not any(station.board.entered for station in stations)
+
+
+def test_a_lease_that_does_not_start_says_why_and_goes_to_another(hub, stations):
+    stations[0].start = lambda request: None
+    rollout = roll_out(hub, stations, "psi=0")
+    assert (rollout["status"], rollout["boards"]) == ("finished", 2)
+    with hub.transaction() as db:
+        causes = [t.result.cause for t in leases.of_undertaking(db, 1) if t.device == 1]
+    assert causes == ["it did not start: cannot reach the hub"] * 2
 
 
 def test_a_board_joins_no_hub_with_another_key(hub, url, tmp_path, monkeypatch):
