@@ -6,6 +6,7 @@ from sqlalchemy.engine import Connection
 from autoosd.build.builder import Toolchain
 from autoosd.build.wire import DRIVER_NAME, MODULE_NAME, MOST_NAMES
 from autoosd.errors import AutoosdError, one_line
+from autoosd.hub import undertakings
 from autoosd.hub.access import Caller
 from autoosd.hub.database import Hub, Refusal
 from autoosd.hub.tables import jobs, toolchains
@@ -51,6 +52,8 @@ def submit(
     this = jobs.c.key == key
     with hub.transaction() as db:
         if (job := _shown(db, key)) and job.state in ("done", "failed", "working"):
+            long_unasked = sa.and_(this, jobs.c.state == "done", jobs.c.expires < hub.now() - 86400)
+            db.execute(jobs.update().where(long_unasked).values(expires=hub.now()))
             return job
     with hub.alone() as db:
         if not _shown(db, key):
@@ -80,6 +83,27 @@ def submit(
     return job
 
 
+def _admit(hub: Hub, db: Connection, caller: Caller, target: str, own: Toolchain) -> None:
+    """A baseline from one compiler and a candidate from another would measure the compilers."""
+    this, known = toolchains.c.target == target, toolchain(db, target)
+    if known and known != own:
+        seen = db.execute(sa.select(toolchains.c.seen).where(this)).one()[0]
+        if hub.now() - seen < wire.LONGEST_PAUSE or target in undertakings.live_targets(db):
+            raise Refusal(
+                409,
+                f"Linux {target} is built with {known.compiler}",
+                "use that compiler; or stop its builders, campaigns and rollouts,"
+                f" and try again in {wire.LONGEST_PAUSE // 60} minutes",
+            )
+        db.execute(jobs.delete().where(jobs.c.target == target))
+        hub.note(db, str(caller), f"Linux {target} is now built with {own.compiler}")
+    facts = {"record": own.dump_json(), "seen": hub.now()}
+    if known:
+        db.execute(toolchains.update().where(this).values(**facts))
+    else:
+        db.execute(toolchains.insert().values(target=target, **facts))
+
+
 def claim(hub: Hub, caller: Caller, wish: wire.Claim) -> wire.Work:
     target, now = (
         one_line(wire.target_of(wish.toolchain.version, wish.toolchain.arch), 100),
@@ -92,19 +116,7 @@ def claim(hub: Hub, caller: Caller, wish: wire.Claim) -> wire.Work:
         sa.or_(jobs.c.state == "queued", lapsed),
     )
     with hub.alone() as db:
-        known = toolchain(db, target)
-        if known and known != wish.toolchain:
-            # A baseline from one compiler and a candidate from another would measure the compilers.
-            raise Refusal(
-                409, f"Linux {target} is built with {known.compiler}", "use that compiler"
-            )
-        if not known:
-            db.execute(
-                toolchains.insert().values(
-                    target=target, record=wish.toolchain.dump_json(), seen=now
-                )
-            )
-        db.execute(toolchains.update().where(toolchains.c.target == target).values(seen=now))
+        _admit(hub, db, caller, target, wish.toolchain)
         row = db.execute(
             sa.select(jobs.c.key, jobs.c.question).where(free).order_by(jobs.c.turn).limit(1)
         ).first()

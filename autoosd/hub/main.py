@@ -7,6 +7,7 @@ import os
 import socket
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 from autoosd import __version__
@@ -81,7 +82,7 @@ def _serve(arguments: argparse.Namespace) -> None:
     try:
         import uvicorn
 
-        from autoosd.hub import access, api, coordinator
+        from autoosd.hub import access, api, coordinator, tidying
         from autoosd.hub.database import Hub
     except ModuleNotFoundError as error:
         raise AutoosdError(
@@ -97,8 +98,12 @@ def _serve(arguments: argparse.Namespace) -> None:
     access.ensure_operator(hub)
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
     steering = coordinator.Coordinator(hub, settings)
-    for work in (steering.steer, steering.search):
-        pace = (work, min(arguments.interval, 2), stop)
+    for work, seconds in (
+        (steering.steer, min(arguments.interval, 2)),
+        (steering.search, min(arguments.interval, 2)),
+        (partial(tidying.tidy, hub), tidying.PERIOD_SECONDS),
+    ):
+        pace = (work, seconds, stop)
         threading.Thread(target=coordinator.keep_doing, args=pace, daemon=True).start()
     place = f"{'https' if tls else 'http'}://{arguments.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
     token_file = str(hub.state_dir / "operator-token")

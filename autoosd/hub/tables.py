@@ -91,7 +91,7 @@ jobs = Table(
     Column("state", Text, nullable=False),
     Column("asker", Integer),  # a board
     Column("worker", Integer),  # a builder's credential
-    Column("expires", Float, nullable=False),
+    Column("expires", Float, nullable=False),  # its claim; once done, about when it was last wanted
     Column("attempts", Integer, nullable=False),
     Column("objects", Integer, nullable=False),
     Column("question", Text, nullable=False),

@@ -5,6 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
+from autoosd.hub import classes
 from autoosd.hub.database import Refusal, insert
 from autoosd.hub.tables import undertakings
 from autoosd.schema import Model
@@ -28,6 +29,12 @@ def listed(db: Connection, kind: str, *conditions: Any, most: int | None = None)
 
 def live(db: Connection, kind: str) -> list[Any]:
     return listed(db, kind, undertakings.c.status.in_(LIVE))
+
+
+def live_targets(db: Connection) -> set[str]:
+    """The kernel sources that a campaign or a rollout may want built."""
+    busy = sa.select(undertakings.c.board_class).where(undertakings.c.status.in_(LIVE))
+    return {classes.profile(db, key).target for key in db.scalars(busy).all()}
 
 
 def save(db: Connection, number: int, status: str, record: Model) -> None:
