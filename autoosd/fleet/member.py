@@ -143,7 +143,9 @@ class Member:
         lease, (campaign, trials) = assignment.lease, self._latest()
         if self._station.daemon_is_at_work():
             return None
-        if not campaign or campaign.lease != lease.id or not assignment.started:
+        # A hub that has been set up anew counts its leases from 1 again.
+        ours = campaign and (campaign.lease, campaign.given) == (lease.id, lease.changes)
+        if not (campaign and ours and assignment.started):
             if assignment.started:
                 why = self._station.daemons_error() or "see `journalctl -u autoosd`"
                 return wire.Result(outcome="void", cause=one_line(f"it did not start: {why}"))

@@ -15,7 +15,6 @@ from autoosd.errors import EXPECTED, AutoosdError, InputError, explain
 from autoosd.host import files
 from autoosd.host.network import is_loopback, listen_address, server_tls
 from autoosd.settings import load_settings
-from autoosd.uplink.wire import LONGEST_PAUSE
 
 _SETTINGS_DIR, _STATE_DIR = Path("/etc/autoos-hub"), Path("/var/lib/autoos-hub")
 _DATABASE_VARIABLE = "AUTOOS_HUB_DATABASE"
@@ -71,6 +70,8 @@ def _listen(text: str) -> socket.socket:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
+    from autoosd.uplink.wire import LONGEST_PAUSE
+
     tls = server_tls(arguments.tls_cert, arguments.tls_key)
     if not (tls or arguments.behind_proxy or is_loopback(listen_address(arguments.listen)[0])):
         raise InputError(

@@ -14,6 +14,7 @@ from autoosd.promotion import record
 from autoosd.settings import FleetSettings, Settings
 from autoosd.trial import interrupt
 from autoosd.trial.machine import Obstacle
+from autoosd.trial.records import Request
 from autoosd.trial.store import Store
 from autoosd.uplink import wire
 from autoosd.uplink.builder import HubBuilder
@@ -164,6 +165,16 @@ def test_a_lease_that_does_not_start_says_why_and_goes_to_another(hub, stations)
     with hub.transaction() as db:
         causes = [t.result.cause for t in leases.of_undertaking(db, 1) if t.device == 1]
     assert causes == ["it did not start: cannot reach the hub"] * 2
+
+
+def test_an_earlier_hubs_lease_of_the_same_number_is_not_taken_for_this_one(hub, stations):
+    earlier = Request(purpose="sample", given=[Change.parse("cmdline:nohz=off")], lease=1, boots=3)
+    stations[0].start(earlier)
+    while stations[0].daemon_is_at_work():
+        pass
+    stations[0].start = lambda request: None
+    assert roll_out(hub, stations, "psi=0")["boards"] == 2
+    assert not stations[0].board.promoted
 
 
 def test_a_board_joins_no_hub_with_another_key(hub, url, tmp_path, monkeypatch):
