@@ -55,6 +55,8 @@ class Connection:
             base_url=settings.url.rstrip("/") + wire.API,
             headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
             timeout=httpx.Timeout(120, connect=15),
+            # The hub or a NAT may drop an idle connection just as it is used again.
+            limits=httpx.Limits(max_keepalive_connections=0),
             verify=trust(settings.ca_file, "fleet.ca_file"),
         )
 
