@@ -1,6 +1,7 @@
 """Three guests, a hub and a builder: a campaign, a rollout, and one that fails on its canary."""
 
-import json
+import os
+import re
 import socket
 import subprocess
 import sys
@@ -21,7 +22,7 @@ watchdog.timeout_seconds = 90
 campaign.correct = false
 """
 HUB = "campaign = { trials = 2, sysctl = false }\nbench = { screen_boots = 2, boots = 3 }\n"
-BAD = {"knob": "cmdline:lab.bad", "new": "1"}
+FLEET = [sys.executable, "-m", "autoosd.cli", "fleet"]
 BREAK_IT = "hook health.d '! grep -q lab.bad /proc/cmdline'; setting 'health.timeout_seconds = 30'"
 
 
@@ -65,8 +66,8 @@ def test_a_fleet_of_three(lab, lab_dir):
 
         lab.make_root(print)
         files.write_secret(lab_dir / "builder-token", tokens["builder"])
-        build = [sys.executable, "-m", "autoosd.cli", "fleet", "build", "--hub", url]
-        build += ["--token-file", lab_dir / "builder-token", "--settings", "/dev/null"]
+        build = [*FLEET, "build", "--hub", url]
+        build += ["--token-file", lab_dir / "builder-token", "--settings", os.devnull]
         build += ["--source", lab.root.source, "--cache-dir", lab.builder_dir]
         running.enter_context(process.started(build, output=None))
         watches, lines = [], [free_port() for _ in range(3)]
@@ -79,10 +80,14 @@ def test_a_fleet_of_three(lab, lab_dir):
             )
             watches.append(Watch(guest, board.run_dir(plan.board) / "watch.log"))
 
+        def ctl(*words):
+            access = ["--hub", url, "--token-file", state / "operator-token"]
+            return process.run([*FLEET, *words, *access, "--settings", os.devnull])
+
         def watch_until(condition):
             deadline = time.monotonic() + 4 * 3600
             while not condition():
-                assert time.monotonic() < deadline
+                assert time.monotonic() < deadline, ctl("status")
                 for watch in watches:
                     watch.poll()
                 time.sleep(5)
@@ -93,18 +98,15 @@ def test_a_fleet_of_three(lab, lab_dir):
                 watch.poll()
             return operator.get("/fleet").json()
 
-        def roll_out(**wish):
-            operator.post(
-                f"{where}/rollouts", json={"soak_seconds": 30, "approved": True, **wish}
-            ).raise_for_status()
-            return until(
-                lambda fleet: fleet["rollouts"][0]["status"] not in ("active", "rolling back")
-            )
+        def roll_out(*words):
+            print(ctl("rollout", own["id"], "--soak", "30", "--approve", *words))
+            shown = until(lambda f: f["rollouts"][0]["status"] not in ("active", "rolling back"))
+            print(ctl("status"), ctl("boards"), sep="\n")
+            return shown
 
         (own,) = until(lambda fleet: sum(c["boards"] for c in fleet["classes"]) == 3)["classes"]
-        where = f"/classes/{own['id']}"
-        operator.put("/fleet/caps", json={"fleet": 2}).raise_for_status()
-        operator.post(f"{where}/campaigns").raise_for_status()
+        ctl("cap", "2")
+        print(ctl("start", own["id"]))
 
         # Neither the hub's death nor a cut line may lose a result that is on its way.
         until(lambda fleet: any("boot 1 of" in line for line in watches[0].history))
@@ -118,17 +120,18 @@ def test_a_fleet_of_three(lab, lab_dir):
 
         shown = until(lambda fleet: fleet["campaigns"][0]["status"] != "active")
         trials = shown["campaigns"][0]["trials"]
-        print(json.dumps(trials, indent=1))
+        print(ctl("status"))
         assert shown["campaigns"][0]["champion"]
-        assert shown["builds"]["started"] == shown["builds"]["done"] == 2
         measured = sum(line.endswith(" has ended: done") for w in watches for line in w.history)
         assert measured == sum(trial["boards"] for trial in trials)
 
         shown = roll_out()
         assert (shown["rollouts"][0]["status"], shown["on_champion"]) == ("finished", 3)
+        assert shown["builds"] == {"started": 2, "done": 2}
         for watch in watches:
-            assert "autoosd.champion" in watch.run(f"{BREAK_IT}; cat /proc/cmdline")
+            running_now = watch.run(f"{BREAK_IT}; uname -r; cat /proc/cmdline")
+            assert re.match(r"\S+-autoosd\S*\n.* autoosd.champion=", running_now)
             watch.history.clear()
-        shown = roll_out(changes=[BAD])
+        shown = roll_out("--cmdline", "lab.bad=1")
         assert (shown["rollouts"][0]["status"], shown["on_champion"]) == ("rolled back", 3)
         assert sum(any("jumping into" in line for line in w.history) for w in watches) == 1
