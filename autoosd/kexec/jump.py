@@ -1,5 +1,6 @@
 """Into another kernel through kexec."""
 
+import errno
 from pathlib import Path
 
 from autoosd.errors import AutoosdError, KernelError
@@ -17,6 +18,7 @@ RECOVERY_PARAMETERS = (
     "rd.shell=0",
     "rd.emergency=reboot",
 )
+_UNTRUSTED = (errno.EPERM, errno.ENOKEY, errno.EKEYREJECTED)
 
 
 def preflight(has_file_load: bool, root: Path = installation.ROOT) -> str:
@@ -63,6 +65,8 @@ def load(kernel: Kernel, cmdline: str) -> None:
                 syscalls.load(form, kernel.initrd, cmdline)
                 return
             except OSError as error:
+                if error.errno in _UNTRUSTED and (enforcer := installation.signature_enforcer()):
+                    causes.insert(0, f"{enforcer} is on, and this kernel trusts no signature on it")
                 causes.append(f"kexec_file_load: {error.strerror}")
     raise KernelError("; ".join(dict.fromkeys(causes)), "see `dmesg`")
 

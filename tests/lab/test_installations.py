@@ -106,12 +106,17 @@ def test_dracut_makes_the_built_kernels_initramfs(lab):
     assert (refused, trial["changes"][0]["knob"][:7]) == ({}, "CONFIG_")
 
 
-def test_under_lockdown_the_signed_kernel_takes_boot_parameters(lab):
+def test_under_lockdown_without_uefis_keys_the_drill_says_why_and_nothing_jumps(lab):
     plan = Plan(trials=1, set=BRIEF, cmdline="lockdown=integrity")
     lab.prepare(plan, print, without_builder(lambda tree: None))
-    refused, trial, _ = campaign(lab, plan)
-    assert refused["lockdown"] == "lockdown lets only signed kernels load"
-    assert trial["changes"][0]["knob"].startswith("cmdline:")
+    with lab.powered(plan, print) as guest:
+        watch = Watch(guest, lab.run_dir(plan.board) / "watch.log")
+        watch.run("systemctl is-system-running --wait; systemctl start autoosd")
+        watch.wait_for("the drill failed: .*: lockdown is on, and this kernel trusts no signature")
+        watch.run("until systemctl is-failed --quiet autoosd; do sleep 1; done")
+        assert "autoosd" not in watch.run("cat /proc/cmdline")
+        checks = json.loads(watch.run("autoosctl doctor --json"))["checks"]
+    assert {"lockdown", "drill"} <= {check["name"] for check in checks if not check["ok"]}
 
 
 def test_debians_archive_gives_the_source_of_the_installed_kernel(lab):
