@@ -143,12 +143,7 @@ class Member:
         lease, (campaign, trials) = assignment.lease, self._latest()
         if self._station.daemon_is_at_work():
             return None
-        # A hub that has been set up anew counts its leases from 1 again.
-        ours = campaign and (campaign.lease, campaign.given) == (lease.id, lease.changes)
-        if not (campaign and ours and assignment.started):
-            if assignment.started:
-                why = self._station.daemons_error() or "see `journalctl -u autoosd`"
-                return wire.Result(outcome="void", cause=one_line(f"it did not start: {why}"))
+        if not assignment.started:
             assignment.started = True
             self._assignment.save(assignment)
             wish = Request(
@@ -163,6 +158,10 @@ class Member:
             except AutoosdError as error:
                 return wire.Result(outcome="void", cause=str(error))
             return None
+        # A hub that has been set up anew counts its leases from 1 again.
+        if not campaign or (campaign.lease, campaign.given) != (lease.id, lease.changes):
+            why = self._station.daemons_error() or "see `journalctl -u autoosd`"
+            return wire.Result(outcome="void", cause=one_line(f"it did not start: {why}"))
         if not campaign.ended:  # it has paused, with an error or at someone's word
             self._station.stop()
             if not (trials and trials[0].outcome in ("measured", "failed")):

@@ -115,7 +115,7 @@ def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings, listening:
     """Judge what has come in, and offer what is wanted next."""
     record, everything = Campaign.load_json(row.record), leases.of_undertaking(db, row.id)
     present, known = classes.present(hub, db, row.board_class), classes.lessons(db, row.board_class)
-    awaited = classes.awaited(hub, db, row.board_class, listening)
+    awaited = classes.awaited(db, row.board_class, present, listening)
     glimpsed = True
     for trial in (trial for trial in record.trials if not trial.outcome):
         own = [task for task in everything if task.part == trial.id]

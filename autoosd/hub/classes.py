@@ -76,9 +76,9 @@ def present(hub: Hub, db: Connection, key: str) -> set[int]:
     return members(db, key, heard)
 
 
-def awaited(hub: Hub, db: Connection, key: str, listening: float) -> set[int]:
+def awaited(db: Connection, key: str, present: set[int], listening: float) -> set[int]:
     """A hub that has been `listening` for only a few seconds cannot yet tell who has gone."""
-    return present(hub, db, key) if listening > ABSENT_SECONDS else members(db, key)
+    return present if listening > ABSENT_SECONDS else members(db, key)
 
 
 def lessons(db: Connection, key: str) -> Book:

@@ -139,12 +139,12 @@ def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings, listening:
     done = [task for task in everything if task.outcome == "done"]
     wave = [task for task in everything if task.part == record.wave]
     working = sum(task.state in leases.HELD for task in wave)
-    spent = leases.spent(everything)
-    left = len(classes.present(hub, db, row.board_class) - spent)
+    present, spent = classes.present(hub, db, row.board_class), leases.spent(everything)
+    left = len(present - spent)
     missing = min(
         _GROWTH**record.wave - sum(task.outcome == "done" for task in wave) - working, left
     )
-    undecided = not left and classes.awaited(hub, db, row.board_class, listening) - spent
+    undecided = not left and classes.awaited(db, row.board_class, present, listening) - spent
     whole = not (missing or working or undecided)
     why = _bad_sign(hub.now(), listening, record, row.id, everything, boards)
     if why := why or (_regression(record, done, bench) if whole and done else None):
@@ -199,7 +199,8 @@ def roll_back(hub: Hub, db: Connection, row: Any, listening: float) -> None:
     needless = [t.id for t in everything if t.state == "open" and t.device not in boards]
     leases.call_off(db, tasks.c.id.in_(needless))
     # A board that is silent keeps its order, and gets it when it is back.
-    awaited = boards & classes.awaited(hub, db, row.board_class, listening)
+    present = classes.present(hub, db, row.board_class)
+    awaited = boards & classes.awaited(db, row.board_class, present, listening)
     if not awaited and not any(task.state in leases.HELD for task in everything):
         undertakings.save(db, row.id, "rolled back", Rollout.load_json(row.record))
 
