@@ -116,7 +116,9 @@ def test_under_lockdown_without_uefis_keys_the_drill_says_why_and_nothing_jumps(
         watch.run("until systemctl is-failed --quiet autoosd; do sleep 1; done")
         assert "autoosd" not in watch.run("cat /proc/cmdline")
         checks = json.loads(watch.run("autoosctl doctor --json"))["checks"]
-    assert {"lockdown", "drill"} <= {check["name"] for check in checks if not check["ok"]}
+    refused = {check["name"]: check["detail"] for check in checks if not check["ok"]}
+    assert refused["lockdown"] == "lockdown lets only signed kernels load"
+    assert "drill" in refused
 
 
 def test_debians_archive_gives_the_source_of_the_installed_kernel(lab):
