@@ -153,10 +153,10 @@ def test_doctor_refuses_a_source_of_another_version(source, config, tmp_path):
     build = {"source": source, "cache_dir": tmp_path / "cache", "user": "root"}
     doctor = Doctor(Settings.load({"build": build, "stock": {"config": config}}))
     config.write_text("#\n# Linux/x86 6.1.7 Kernel Configuration\nCONFIG_MODULES=y\n")
-    assert doctor.source() == "Linux 6.1.7, built here"
+    assert doctor.build.source() == "Linux 6.1.7, built here"
     config.write_text(config.read_text().replace("6.1.7", "6.1.8"))
     with pytest.raises(AutoosdError, match=r"source is Linux 6\.1\.7 .* runs 6\.1\.8"):
-        doctor.source()
+        doctor.build.source()
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,11 @@ from collections import namedtuple
 import pytest
 
 from autoosd.build import traps
-from autoosd.doctor import Doctor, tunable_kinds
+from autoosd.doctor import Doctor, run_check, tunable_kinds
 from autoosd.host import installation, kernel, process
 from autoosd.settings import Settings
 from tests.conftest import write_tree
 
-CHECKS = ("unlocking", "kexec", "lockdown", "modules", "selinux")
 LUKS_UNDER_LVM = {
     "sys/block/dm-0/dm/uuid": "CRYPT-LUKS2-1234-sda3_crypt",
     "sys/block/dm-0/dm/name": "sda3_crypt",
@@ -66,9 +65,10 @@ def test_each_obstacle_is_named_with_what_remains(
     monkeypatch.setattr(process, "which", lambda program: None)
     stock = {"config": tmp_path / "config"} | settings.get("stock", {})
     doctor = Doctor(Settings.load(settings | {"stock": stock}), root=tmp_path)
-    checks = [
-        doctor._run(getattr(doctor, n), "cmdline" if n in CHECKS[:2] else "kconfig") for n in CHECKS
-    ]
+    for_jumps = (doctor.kexec.unlocking, doctor.kexec.kexec)
+    for_builds = (doctor.kexec.lockdown, doctor.build.modules, doctor.kexec.selinux)
+    checks = [run_check(check, "cmdline") for check in for_jumps]
+    checks += [run_check(check, "kconfig") for check in for_builds]
     assert len(tunable_kinds(checks)) == kinds
     assert said in " ".join(f"{c.detail} {c.remedy}" for c in checks if not c.ok)
 
@@ -99,10 +99,10 @@ def test_a_defence_that_the_compiler_cannot_build_stops_builds_until_it_is_trade
     (tmp_path / "config").write_text("CONFIG_MODULES=y\nCONFIG_CFI_CLANG=y\nCONFIG_RUST=y\n")
     build = {"source": source, "cache_dir": tmp_path / "cache", "user": "root"}
     tables = {"build": build, "stock": {"config": tmp_path / "config"}}
-    refusal = Doctor._run(Doctor(Settings.load(tables)).toolchain, "kconfig")
+    refusal = run_check(Doctor(Settings.load(tables)).build.toolchain, "kconfig")
     assert (refusal.ok, refusal.detail[-18:]) == (False, ": CONFIG_CFI_CLANG")
     tables["security"] = {"policy": "trade", "trade": ["CONFIG_CFI_CLANG"]}
-    assert Doctor(Settings.load(tables)).toolchain().endswith("; no Rust")
+    assert Doctor(Settings.load(tables)).build.toolchain().endswith("; no Rust")
 
 
 def test_the_programs_that_a_config_needs(monkeypatch):

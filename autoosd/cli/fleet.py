@@ -17,7 +17,7 @@ from autoosd.cli.kernels import arch_of
 from autoosd.cli.machine import settings_for_user
 from autoosd.cli.output import Reply, table
 from autoosd.cli.trying import given_changes
-from autoosd.doctor import find_source
+from autoosd.doctor.build import find_source
 from autoosd.errors import InputError
 from autoosd.fleet.worker import Worker
 from autoosd.knobs import Change

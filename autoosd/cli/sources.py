@@ -13,7 +13,7 @@ from autoosd.build.sanitize import sanitize
 from autoosd.cli.kernels import arch_of
 from autoosd.cli.machine import settings_for_user
 from autoosd.cli.output import Reply, table
-from autoosd.doctor import check_match, find_source
+from autoosd.doctor.build import check_match, find_source
 from autoosd.errors import InputError
 from autoosd.host import files, hardware, kernel
 from autoosd.host.arch import this_arch

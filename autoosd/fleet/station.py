@@ -9,7 +9,8 @@ from typing import Protocol
 import psutil
 
 from autoosd.agent.catalog import runtime_knobs
-from autoosd.doctor import Doctor, source_target, tunable_kinds
+from autoosd.doctor import Doctor, tunable_kinds
+from autoosd.doctor.build import source_target
 from autoosd.host import cmdline, hardware, kernel, systemd
 from autoosd.kconfig import config as configs
 from autoosd.kconfig import live

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from autoosd.build import traps
 from autoosd.build.sanitize import sanitize
-from autoosd.doctor import Doctor, choose_builder, tunable_kinds
+from autoosd.doctor import Doctor, tunable_kinds
+from autoosd.doctor.build import choose_builder
 from autoosd.errors import AutoosdError, InputError
 from autoosd.host import journal, kernel
 from autoosd.host.journal import Event, report

@@ -13,7 +13,7 @@ from autoosd.agent.catalog import runtime_knobs
 from autoosd.agent.policy import untraded
 from autoosd.bench import stages
 from autoosd.build.builder import Builder
-from autoosd.doctor import choose_builder
+from autoosd.doctor.build import choose_builder
 from autoosd.host import cmdline
 from autoosd.host.journal import Event, report
 from autoosd.kconfig import config as configs

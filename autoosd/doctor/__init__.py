@@ -1,0 +1,74 @@
+"""Which kinds of knob this machine can tune, and what would unlock the rest."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from autoosd.doctor.build import BuildChecks
+from autoosd.doctor.kexec import KexecChecks
+from autoosd.doctor.machine import MachineChecks
+from autoosd.doctor.watchdog import WatchdogChecks
+from autoosd.errors import EXPECTED, explain
+from autoosd.host import installation
+from autoosd.knobs import KINDS, Kind
+from autoosd.schema import Model
+from autoosd.settings import STATE_DIR, Settings
+from autoosd.watchdog.drill import Drill
+
+
+class Check(Model):
+    name: str
+    ok: bool
+    detail: str
+    remedy: str = ""
+    needed_for: Kind  # and for every dearer kind
+
+
+def tunable_kinds(checks: list[Check]) -> list[Kind]:
+    blocked = [KINDS.index(check.needed_for) for check in checks if not check.ok]
+    return list(KINDS[: min(blocked, default=len(KINDS))])
+
+
+def run_check(check: Callable[[], str], kind: Kind) -> Check:
+    """Run a check, which returns what it found or raises what is wrong."""
+    try:
+        return Check(name=check.__name__, ok=True, detail=check(), needed_for=kind)
+    except EXPECTED as error:
+        why = explain(error)
+        return Check(
+            name=check.__name__, ok=False, detail=why.cause, remedy=why.hint, needed_for=kind
+        )
+
+
+class Doctor:
+    def __init__(
+        self,
+        settings: Settings,
+        last_drill: Drill | None = None,
+        state_dir: Path = STATE_DIR,
+        root: Path = installation.ROOT,
+    ) -> None:
+        self.machine = MachineChecks(settings, state_dir)
+        self.kexec = KexecChecks(settings, root)
+        self.watchdog = WatchdogChecks(settings, last_drill)
+        self.build = BuildChecks(settings, root)
+
+    def examine(self, up_to: Kind = "kconfig", with_builder: bool = True) -> list[Check]:
+        machine, kexec, watchdog, build = self.machine, self.kexec, self.watchdog, self.build
+        steps: dict[Kind, list[Callable[[], str]]] = {
+            "sysctl": [machine.machine, machine.systemd, machine.suite, machine.disk],
+            "cmdline": [
+                machine.state,
+                kexec.unlocking,
+                kexec.stock,
+                kexec.kexec,
+                watchdog.watchdog,
+                watchdog.drill,
+            ],
+            "kconfig": [kexec.lockdown, build.modules, kexec.selinux, kexec.initramfs],
+        }
+        wanted = KINDS[: KINDS.index(up_to) + 1]
+        checks = [run_check(check, kind) for kind in wanted for check in steps[kind]]
+        if up_to == "kconfig" and with_builder:
+            checks.append(run_check(build.source, up_to))
+            checks += [run_check(build.toolchain, up_to)] if checks[-1].ok else []
+        return checks

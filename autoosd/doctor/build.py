@@ -1,0 +1,125 @@
+"""Checks of whether a kernel can be built for this machine, and the choice of builder."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from autoosd.agent.policy import untraded
+from autoosd.build import kbuild, origin, traps
+from autoosd.build.builder import Builder, Toolchain
+from autoosd.build.native import NativeBuilder
+from autoosd.build.sanitize import sanitize
+from autoosd.errors import AutoosdError
+from autoosd.host import installation, kernel, process
+from autoosd.host.accounts import BUILD_USER, Account
+from autoosd.host.arch import this_arch
+from autoosd.kconfig import config as configs
+from autoosd.kconfig.config import Config
+from autoosd.kexec import image
+from autoosd.settings import STATE_DIR, Settings
+
+
+def find_source(settings: Settings) -> Path:
+    if source := settings.build.source or origin.find(kernel.release(), settings.build.cache_dir):
+        return source
+    raise AutoosdError(
+        "there is no kernel source",
+        "run `autoosctl source --fetch`, or set build.source or [builder]",
+    )
+
+
+def _is_built_for(settings: Settings) -> bool:
+    return bool(settings.builder or (settings.fleet.url and not settings.build.source))
+
+
+def _source_version(settings: Settings) -> str:
+    stated = configs.source_version(image.stock_config(settings.stock))
+    return stated or kernel.release().partition("-")[0]
+
+
+def source_target(settings: Settings) -> str:
+    return f"{_source_version(settings)} {this_arch().kbuild}"
+
+
+def choose_builder(settings: Settings) -> Builder:
+    build = settings.build
+    if settings.builder:
+        from autoosd.build.remote import RemoteBuilder  # httpx is slow to import
+
+        return RemoteBuilder(settings.builder, build.cache_dir)
+    if _is_built_for(settings):
+        from autoosd.uplink import builder, connection, enrolment
+
+        own = enrolment.current(STATE_DIR)
+        hub = connection.Connection(settings.fleet, own.credential)
+        return builder.HubBuilder(hub, own.public_key, source_target(settings), build.cache_dir)
+    source = find_source(settings)
+    account = Account.named(
+        build.user, f"correct build.user; `autoosctl install` adds {BUILD_USER}"
+    )
+    return NativeBuilder(source, this_arch(), build.cache_dir, build, account=account)
+
+
+def check_match(toolchain: Toolchain, settings: Settings) -> None:
+    wanted = _source_version(settings)
+    if (toolchain.version, toolchain.arch) != (wanted, this_arch().kbuild):
+        raise AutoosdError(
+            f"the source is Linux {toolchain.version} for {toolchain.arch}, and this machine "
+            f"runs {wanted} for {this_arch().kbuild}",
+            "use the running kernel's own source, or a newer version would pass for a gain",
+        )
+
+
+@dataclass
+class BuildChecks:
+    settings: Settings
+    root: Path
+
+    @cached_property
+    def _config(self) -> Config:
+        return configs.read(image.stock_config(self.settings.stock))
+
+    @cached_property
+    def _builder(self) -> Builder:
+        return choose_builder(self.settings)
+
+    def modules(self) -> str:
+        forgone = {name.replace("-", "_") for name in self.settings.build.forgo}
+        added = installation.added_modules(kernel.release(), self.root) - forgone
+        if foreign := sorted(added | kernel.out_of_tree_modules(self.root)):
+            raise AutoosdError(
+                f"a built kernel would lack {', '.join(foreign)}, from DKMS or another source",
+                "if the machine can do without them, unload them, and name them in build.forgo",
+            )
+        if installation.is_read_only(kernel.MODULES_DIR):
+            raise AutoosdError(
+                f"{kernel.MODULES_DIR} is read-only, and a built kernel's modules go there",
+                "mount a writable overlay on it, before udev starts",
+            )
+        return "every module is part of the kernel's source"
+
+    def source(self) -> str:
+        settings = self.settings
+        if not settings.campaign.kconfig:
+            raise AutoosdError("builds are turned off", "set campaign.kconfig = true")
+        builder = self._builder
+        if not _is_built_for(settings):
+            missing = [tool for tool in kbuild.TOOLS if not process.which(tool)]
+            if missing := missing or traps.missing_programs(self._config):
+                raise AutoosdError(f"a build needs {', '.join(missing)}", "install what is missing")
+        check_match(toolchain := builder.toolchain(), settings)
+        return (
+            f"Linux {toolchain.version}, built {'remotely' if _is_built_for(settings) else 'here'}"
+        )
+
+    def toolchain(self) -> str:
+        stock, builder, build = self._config, self._builder, self.settings.build
+        rebuilt, compiler = builder.resolve(sanitize(stock)), builder.toolchain().compiler
+        if lost := untraded(traps.lost_defences(stock, rebuilt), self.settings.security):
+            raise AutoosdError(
+                f"{compiler} cannot build these defences of the stock kernel: {', '.join(lost)}",
+                "build with the distribution's compiler, or give them up in security.trade",
+            )
+        if build.btf:
+            traps.with_btf(stock, rebuilt, builder)
+        return "; ".join([compiler, *traps.differences(stock, rebuilt, compiler, build.btf)])

@@ -1,0 +1,68 @@
+"""Checks of whether this machine can kexec into its stock kernel, and into a built one."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from autoosd.build.kernels import initramfs_tool
+from autoosd.errors import AutoosdError
+from autoosd.host import installation, process
+from autoosd.kconfig import config as configs
+from autoosd.kexec import image, jump
+from autoosd.settings import Settings
+
+
+def stock_has(settings: Settings, symbol: str) -> bool | None:
+    """Whether the stock config sets a symbol. None without a config, which another check tells."""
+    with suppress(AutoosdError):
+        return configs.read(image.stock_config(settings.stock)).get(f"CONFIG_{symbol}") == "y"
+    return None
+
+
+@dataclass
+class KexecChecks:
+    settings: Settings
+    root: Path
+
+    def unlocking(self) -> str:
+        volumes = ", ".join(installation.passphrase_volumes(self.root))
+        if volumes and not self.settings.stock.unlocks_itself:
+            raise AutoosdError(
+                f"each boot would wait for the passphrase of {volumes}",
+                "if Clevis or the like answers for you, set stock.unlocks_itself = true",
+            )
+        return "no boot waits for a passphrase"
+
+    def stock(self) -> str:
+        stock = image.stock_kernel(self.settings.stock)
+        config = configs.read(image.stock_config(self.settings.stock))
+        return f"{stock.image}, {len(config)} symbols"
+
+    def kexec(self) -> str:
+        return jump.preflight(stock_has(self.settings, "KEXEC_FILE") is not False, self.root)
+
+    def lockdown(self) -> str:
+        if enforcer := installation.signature_enforcer(self.root):
+            raise AutoosdError(
+                f"{enforcer} lets only signed kernels load", f"turn {enforcer} off for built ones"
+            )
+        if stock_has(self.settings, "KEXEC_SIG_FORCE"):
+            raise AutoosdError(
+                "this kernel lets only signed kernels load", "boot one without KEXEC_SIG_FORCE"
+            )
+        return "unsigned kernels may load"
+
+    def selinux(self) -> str:
+        if not installation.has_selinux(self.root):
+            return "it is off"
+        if not process.which("restorecon"):
+            raise AutoosdError("built kernels could not be labelled", "install policycoreutils")
+        return "built kernels get their labels"
+
+    def initramfs(self) -> str:
+        with suppress(AutoosdError):
+            if not image.stock_kernel(self.settings.stock).initrd:
+                return "the stock kernel boots without one"
+        if tool := initramfs_tool():
+            return tool
+        raise AutoosdError("nothing can make an initramfs", "install initramfs-tools or dracut")

@@ -1,0 +1,28 @@
+"""Checks of the watchdog, and of the last drill."""
+
+from dataclasses import dataclass
+
+from autoosd.settings import Settings
+from autoosd.trial.board import machine_identity, running
+from autoosd.trial.drilling import refusal
+from autoosd.watchdog import arming
+from autoosd.watchdog.drill import Drill
+
+
+@dataclass
+class WatchdogChecks:
+    settings: Settings
+    last_drill: Drill | None
+
+    def watchdog(self) -> str:
+        recipes = arming.possible_recipes(self.settings.watchdog)
+        return ", ".join(sorted({recipe.module for recipe in recipes}))
+
+    def drill(self) -> str:
+        drill = self.last_drill
+        outdated = drill and running().at_home and drill.machine != machine_identity(self.settings)
+        if not drill or not drill.ended or outdated:
+            return "still to be passed; a campaign starts with it, and so does `autoosctl drill`"
+        if drill.stage == "failed":
+            raise refusal(drill)
+        return f"passed by {drill.recipe}"
