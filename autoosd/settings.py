@@ -81,6 +81,7 @@ class WorkloadSettings(Metric):
 class BuildSettings(Model):
     source: Path | None = None
     cache_dir: Path = CACHE_DIR
+    compiler: str | None = Field(default=None, min_length=1)
     jobs: int | None = Field(default=None, ge=1)
     modules: list[str] = []
     forgo: list[str] = []

@@ -296,7 +296,7 @@ def _add_lab_commands(group: Any) -> None:
     run.add_argument("--trials", type=_positive, metavar="N", help="default: 3")
     run.add_argument("--boots", type=_positive, metavar="N", help="of each kernel; default: 3")
     run.add_argument("--seed", type=int, metavar="N", help="varies the search")
-    run.add_argument("--watchdog", choices=["i6300esb", "tco"], help="default: i6300esb")
+    run.add_argument("--watchdog", choices=["i6300esb", "tco", "ipmi"], help="default: i6300esb")
     run.add_argument("--hang", type=_positive, metavar="N", help="make trial N's candidate hang")
     run.add_argument("--set", action="append", metavar="NAME=VALUE", help="a setting, in TOML")
     run.add_argument("--llm-url", metavar="URL", help="an OpenAI-style server on loopback")

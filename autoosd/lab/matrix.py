@@ -38,7 +38,7 @@ class Case(Model):
     spins: bool = False
     dead_watchdog: bool = False
     bites: bool | None = None
-    chips: list[Chip] = list(get_args(Chip))
+    chips: list[Chip] = ["i6300esb", "tco"]
 
 
 class Outcome(Model):

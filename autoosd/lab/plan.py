@@ -13,7 +13,7 @@ from autoosd.host.network import is_loopback
 from autoosd.schema import Model, SchemaError
 from autoosd.settings import CampaignSettings, Settings
 
-Chip = Literal["i6300esb", "tco"]
+Chip = Literal["i6300esb", "tco", "ipmi"]
 SCREEN_BOOTS = 2  # counted instructions have next to no noise
 
 
@@ -57,7 +57,7 @@ class Plan(Model):
         foreign = self.arch != "x86_64"
         clashes = {
             "--board debian": foreign and self.board == "debian",
-            "--watchdog tco": foreign and self.watchdog == "tco",
+            f"--watchdog {self.watchdog}": foreign and self.watchdog != "i6300esb",
             "--package": foreign and self.package,
         }
         if option := next((name for name, given in clashes.items() if given), None):

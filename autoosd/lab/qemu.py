@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autoosd.build.bootstrap import BOOT_PARAMETER
 from autoosd.errors import AutoosdError
 from autoosd.host import files, process
 from autoosd.host.arch import arch_named
@@ -34,6 +33,11 @@ _MACHINES = {
     "x86_64": (["-machine", "q35,sata=off,smbus=off", "-cpu", "qemu64,-svm"], "ttyS0"),
     "arm64": (["-machine", "virt", "-cpu", "cortex-a57"], "ttyAMA0"),
     "riscv64": (["-machine", "virt"], "ttyS0"),
+}
+_WATCHDOGS = {
+    "i6300esb": ["-device", "i6300esb"],
+    "tco": ["-global", "ICH9-LPC.noreboot=false"],
+    "ipmi": ["-device", "ipmi-bmc-sim,id=bmc", "-device", "isa-ipmi-kcs,bmc=bmc"],
 }
 
 
@@ -64,11 +68,7 @@ def command_line(
     words = [f"root=/dev/vda rw console={console} quiet", plan.cmdline, "lab.login" * login]
     if plan.board == "lean" and plan.arch == "x86_64":
         words.append(_PSTORE)
-    watchdog = ["-device", "i6300esb"]
-    if plan.watchdog == "tco":
-        watchdog = ["-global", "ICH9-LPC.noreboot=false"]
-        if plan.board == "lean":
-            words.append(BOOT_PARAMETER)  # its core is built in, and cannot be reloaded
+    watchdog = _WATCHDOGS[plan.watchdog]
     cmdline = " ".join(filter(None, words))
     disks = (
         f"file={_escaped(path)},format=raw,if=virtio" for path in sorted(run_dir.glob("disk*"))
