@@ -1,11 +1,14 @@
 """Trials of sysctl and sysfs values, on a fake board. The fault matrix has the real timer."""
 
 import itertools
+import shutil
+import subprocess
 
 import pytest
 
 from autoosd.agent import lessons
-from autoosd.host import runtime
+from autoosd.host import process, runtime, systemd
+from autoosd.knobs import Change
 from autoosd.promotion import record
 from autoosd.search.champion import champion
 from tests.conftest import write_tree
@@ -102,3 +105,46 @@ def test_values_that_overtake_a_booted_champion_are_joined_to_it(tmp_path):
         world.start_daemon()
     world.board.runtime = {"sysctl:vm.numa_stat": "1"}
     assert champion(world.run()[1]).against_stock.ratio == pytest.approx(1.35, abs=0.005)
+
+
+OLD_VALUES = {
+    "proc/sys/net/ipv4/tcp_rmem": "4096 131072 6291456\n",
+    "proc/sys/kernel/sched_rt_runtime_us": "-1\n",
+    "sys/block/sda/queue/nomerges": "0\n",
+    "sys/block/sdb/queue/nomerges": "1\n",
+}
+
+
+@pytest.fixture
+def timer_command(tmp_path, monkeypatch):
+    """Sets new values in a made-up /proc and /sys, and gives what the timer would run."""
+    write_tree(tmp_path, OLD_VALUES)
+    commands, run = [], process.run
+    monkeypatch.setattr(runtime, "_UNDO", tmp_path / "run/undo.conf")
+    monkeypatch.setattr(systemd, "systemctl", lambda *words, check: "")
+    monkeypatch.setattr(process, "run", commands.append)
+    knobs = ["net.ipv4.tcp_rmem", "kernel.sched_rt_runtime_us"]
+    knobs = [*(f"sysctl:{name}" for name in knobs), "sysfs:block/*/queue/nomerges"]
+    runtime.apply([Change(knob=knob, old=None, new="2") for knob in knobs], 60, tmp_path)
+    monkeypatch.setattr(process, "run", run)
+    assert {(tmp_path / name).read_text() for name in OLD_VALUES} == {"2"}
+    return [word for word in map(str, commands[0][1:]) if not word.startswith("--")]
+
+
+def test_the_timer_needs_only_a_shell_and_gets_past_a_disk_that_has_gone(tmp_path, timer_command):
+    # SELinux has a shell that systemd starts run in initrc_t, which may write every sysctl.
+    assert timer_command[0] == "sh"
+    assert not set("$%") & set("".join(timer_command))  # systemd would expand these
+    shutil.rmtree(tmp_path / "sys/block/sda")
+    subprocess.run(timer_command, check=True, capture_output=True)
+    left = {name: value for name, value in OLD_VALUES.items() if "/sda/" not in name}
+    assert {name: (tmp_path / name).read_text() for name in left} == left
+    assert not runtime._UNDO.exists()
+
+
+def test_undo_puts_back_what_an_earlier_release_recorded(tmp_path, timer_command):
+    (tmp_path / "run/undo.sh").unlink()
+    runtime._UNDO.write_text(f"w {tmp_path}/proc/sys/net/ipv4/tcp_rmem - - - - 1 2 3\n")
+    runtime.undo()
+    assert (tmp_path / "proc/sys/net/ipv4/tcp_rmem").read_text() == "1 2 3\n"
+    assert not runtime._UNDO.exists()

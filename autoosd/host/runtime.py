@@ -10,9 +10,16 @@ from autoosd.knobs import Change
 
 # In /run, since a reboot restores the values too. The format is that of tmpfiles.d.
 _UNDO = Path("/run/autoosd/undo.conf")
-_RESTORE = ("systemd-tmpfiles", "--create", str(_UNDO))
+# A shell reads it, because SELinux lets systemd-tmpfiles write no sysctl. A disk may have gone with
+# its files, so a write that fails does not stop the others.
+_RESTORE = """\
+while read -r _ path _ _ _ _ value; do printf '%s\\n' "$value" >"$path"; done <"$1"
+rm -f "$1"
+"""
 _TIMER = "autoosd-undo.timer"
-_PLAIN = re.compile(r"[\w !./:-]+", re.ASCII)  # needs no quoting in that file
+# These need no quoting in that file.
+_PLAIN_PATH = re.compile(r"[\w!./:-]+", re.ASCII)
+_PLAIN_VALUE = re.compile(r"[\w !./:-]+", re.ASCII)
 
 
 def _values(knob: str, root: Path) -> dict[Path, str]:
@@ -24,7 +31,7 @@ def _values(knob: str, root: Path) -> dict[Path, str]:
         text = " ".join((files.read_attribute(path) or "").split())
         value = chosen[1] if (chosen := re.search(r"\[(.+)\]", text)) else text
         real = "/devices/virtual/" not in str(path)  # such as a loop device
-        if real and _PLAIN.fullmatch(value) and _PLAIN.fullmatch(str(path)):
+        if real and _PLAIN_VALUE.fullmatch(value) and _PLAIN_PATH.fullmatch(str(path)):
             found[path] = value
     return found
 
@@ -43,18 +50,23 @@ def administered(root: Path = Path("/")) -> set[str]:
     return {f"sysctl:{name.replace('/', '.')}" for name in names}
 
 
-def apply(changes: Sequence[Change], undo_after: float | None) -> None:
-    """A knob that this kernel lacks is passed over: its feature was built out."""
+def apply(changes: Sequence[Change], undo_after: float | None, root: Path = Path("/")) -> None:
+    """Set the values, and start a timer that puts the old ones back after `undo_after` seconds.
+
+    A knob that this kernel lacks is passed over: its feature was built out.
+    """
     undo()
-    writes = [(c, path, old) for c in changes for path, old in _values(c.knob, Path("/")).items()]
+    writes = [(c, path, old) for c in changes for path, old in _values(c.knob, root).items()]
     if not writes:
         return
     files.write_text(_UNDO, "".join(f"w {path} - - - - {old}\n" for _, path, old in writes))
     if undo_after is not None:
         timer = [f"--on-active={undo_after:.0f}", "--timer-property=AccuracySec=1"]
-        service = ["--service-type=oneshot", f"--property=ExecStartPost=rm -f {_UNDO}"]
         unit = ["--quiet", "--collect", f"--unit={_TIMER}", "--description=Undo a kernel trial"]
-        process.run(["systemd-run", *unit, *timer, *service, *_RESTORE])
+        # In a file, since systemd would expand the variables of a script on its command line.
+        script = _UNDO.with_suffix(".sh")
+        files.write_text(script, _RESTORE)
+        process.run(["systemd-run", *unit, *timer, "--service-type=oneshot", "sh", script, _UNDO])
     for change, path, _ in writes:
         try:
             path.write_text(change.new)
@@ -70,8 +82,7 @@ def keep() -> None:
 
 
 def undo() -> None:
+    """Put the old values back now."""
     if _UNDO.exists():
-        # A disk may have gone with its files, and the other values must come back all the same.
-        process.run(_RESTORE, check=False)
-        keep()
-        _UNDO.unlink(missing_ok=True)
+        process.run(["sh", "-c", _RESTORE, "sh", _UNDO], check=False)
+        systemd.systemctl("stop", _TIMER, check=False)
