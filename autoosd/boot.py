@@ -7,7 +7,7 @@ from autoosd import notices
 from autoosd.errors import EXPECTED, InputError, explain
 from autoosd.host import kernel, process
 from autoosd.host.journal import Event, report
-from autoosd.kexec import home
+from autoosd.kexec import home, kdump
 from autoosd.monitor import metrics
 from autoosd.promotion.keeper import Keeper
 from autoosd.settings import SETTINGS_DIR, STATE_DIR, Settings, load_settings
@@ -18,6 +18,7 @@ from autoosd.watchdog import arming, lease
 
 
 def enter(keeper: Keeper) -> None:
+    kdump.remember_stock(STATE_DIR)
     keeper.enter(kernel.command_line())
 
 
@@ -26,9 +27,19 @@ def confirm(keeper: Keeper) -> None:
         if arming.current_lease():
             home.veto_kexec_reboot()
             arming.set_deadline(lease.FOR_GOOD)
+            _keep_crash_dumps()
         # Many boards only ever stop by losing their power. A day's life is no failure.
         later = ["systemd-run", "--quiet", "--unit=autoosd-trust", "--on-active=1d"]
         process.run([*later, sys.executable, "-I", "-m", "autoosd.boot", "trust"], check=False)
+
+
+def _keep_crash_dumps() -> None:
+    try:
+        kdump.load_stock_crash_kernel(STATE_DIR)
+    except EXPECTED as error:
+        message = f"a panic of the champion will leave no crash dump: {explain(error)}"
+        notices.post(STATE_DIR, "attention", message)
+        report(Event.NOTICE, message)
 
 
 def trust(keeper: Keeper) -> None:

@@ -1,7 +1,7 @@
 """The kernel command line, split as the kernel's next_arg() splits it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from autoosd.errors import AutoosdError
 
@@ -25,6 +25,13 @@ def parameters(cmdline: str) -> dict[str, str]:
 
 def knobs(cmdline: str) -> set[str]:
     return {f"cmdline:{name}" for name in parameters(cmdline)}
+
+
+def without(cmdline: str, names: Collection[str]) -> str:
+    """The command line with every parameter of those names taken out."""
+    own, for_init = _sections(cmdline)
+    kept = [word for word in own if parameters(word).keys().isdisjoint(names)]
+    return " ".join([*kept, *for_init])
 
 
 def is_plain(word: str) -> bool:

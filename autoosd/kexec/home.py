@@ -4,23 +4,23 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from autoosd.host import files, process
-from autoosd.kexec import syscalls
+from autoosd.host import process
+from autoosd.kexec import exitrd, syscalls, sysfs
 
 NONCE_PARAMETER = "autoosd.nonce"  # a boot without it came through firmware
 CHAMPION_PARAMETER = "autoosd.champion"
 SYSCALLS = ("--kexec-file-syscall", "--kexec-syscall")
-LOADED = Path("/sys/kernel/kexec_loaded")
 _DEBIAN_KEXEC_HOOK = Path("/etc/init.d/kexec-load")
 _DEBIAN_KEXEC_VETO = Path("/no-kexec-reboot")
 
 
 def unload() -> None:
-    """A loaded image is a trap: systemd would jump into it, unguarded, at the next reboot."""
+    """Drop the loaded image. systemd would jump into it, unguarded, at the next reboot."""
+    exitrd.restore()
     for syscall in SYSCALLS if process.which("kexec") else ():
-        if files.read_attribute(LOADED) == "1":
+        if sysfs.is_loaded():
             process.run(["kexec", "--unload", syscall], check=False)
-    if files.read_attribute(LOADED) == "1":
+    if sysfs.is_loaded():
         with suppress(OSError):
             syscalls.unload()
 

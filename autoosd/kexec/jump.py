@@ -1,13 +1,16 @@
 """Into another kernel through kexec."""
 
 import errno
+import os
+import time
 from pathlib import Path
 
 from autoosd.errors import AutoosdError, KernelError
 from autoosd.host import files, installation, process, systemd
-from autoosd.host.arch import this_arch
-from autoosd.kexec import formats, syscalls
-from autoosd.kexec.home import LOADED, SYSCALLS
+from autoosd.host.arch import Arch, this_arch
+from autoosd.host.cmdline import extend
+from autoosd.kexec import exitrd, formats, kdump, syscalls, sysfs
+from autoosd.kexec.home import SYSCALLS
 from autoosd.kexec.image import Kernel
 
 # A kernel in trouble must reset, and not wait for a person.
@@ -17,13 +20,17 @@ RECOVERY_PARAMETERS = (
     "softlockup_panic=1",
     "rd.shell=0",
     "rd.emergency=reboot",
+    # dracut waits for the root for ever otherwise. This is longer than its rd.retry, within which
+    # it starts a degraded array.
+    "rd.timeout=600",
 )
+_BUSY_SECONDS = 60
 _UNTRUSTED = (errno.EPERM, errno.ENOKEY, errno.EKEYREJECTED)
 
 
 def preflight(has_file_load: bool, root: Path = installation.ROOT) -> str:
     """Says through what a kernel would be loaded."""
-    if files.read_attribute(root / LOADED.relative_to("/")) is None:
+    if not sysfs.has_kexec(root):
         raise AutoosdError("this kernel has no kexec", "`autoosctl bootstrap` builds one that has")
     for name, forbidding in (("kexec_load_disabled", "1"), ("kexec_load_limit_reboot", "0")):
         if files.read_attribute(root / "proc/sys/kernel" / name) == forbidding:
@@ -46,31 +53,50 @@ def preflight(has_file_load: bool, root: Path = installation.ROOT) -> str:
 
 
 def load(kernel: Kernel, cmdline: str) -> None:
-    """In whichever way takes it: a kernel may lack a system call, and lockdown refuses one."""
+    """Load a kernel for `jump`, with the parameters that keep kdump off added to `cmdline`."""
     if not kernel.is_intact():
         raise KernelError(f"{kernel.image} or its initramfs is corrupt", "check the disk")
-    arch, causes = this_arch(), []
-    initrd = [f"--initrd={kernel.initrd}"] if kernel.initrd else []
-    options = ["--no-checks", f"--command-line={cmdline}", *initrd]
-    by_program = SYSCALLS if arch.prefers_kexec_file else SYSCALLS[::-1]
+    arch = this_arch()
+    cmdline = extend(cmdline, kdump.boot_parameters(cmdline), arch.cmdline_limit)
+    deadline = time.monotonic() + _BUSY_SECONDS
     with formats.loadable(Path(kernel.image), arch) as forms:
-        for syscall in by_program if process.which("kexec") else ():
-            try:
-                process.run(["kexec", "--load", syscall, *options, forms[0]])
-                return
-            except process.ProgramError as error:
-                causes.append(error.cause)
-        for form in forms:
-            try:
-                syscalls.load(form, kernel.initrd, cmdline)
-                return
-            except OSError as error:
-                if error.errno in _UNTRUSTED and (enforcer := installation.signature_enforcer()):
-                    causes.insert(0, f"{enforcer} is on, and this kernel trusts no signature on it")
-                causes.append(f"kexec_file_load: {error.strerror}")
-    raise KernelError("; ".join(dict.fromkeys(causes)), "see `dmesg`")
+        while causes := _try_each_way(forms, kernel.initrd, cmdline, arch):
+            cause = "; ".join(dict.fromkeys(causes))
+            # The kernel takes one image at a time, and early in a boot kdump loads its own.
+            if os.strerror(errno.EBUSY) not in cause or time.monotonic() > deadline:
+                raise KernelError(cause, "see `dmesg`")
+            time.sleep(1)
+
+
+def _try_each_way(forms: list[Path], initrd: str | None, cmdline: str, arch: Arch) -> list[str]:
+    """Return why each way failed, or nothing if one worked.
+
+    A kernel may lack one of the two system calls, and lockdown refuses one.
+    """
+    causes = []
+    options = ["--no-checks", f"--command-line={cmdline}"]
+    if initrd:
+        options.append(f"--initrd={initrd}")
+    by_program = SYSCALLS if arch.prefers_kexec_file else SYSCALLS[::-1]
+    for syscall in by_program if process.which("kexec") else ():
+        try:
+            process.run(["kexec", "--load", syscall, *options, forms[0]])
+            return []
+        except process.ProgramError as error:
+            causes.append(error.cause)
+    for form in forms:
+        try:
+            syscalls.load(form, initrd, cmdline)
+            return []
+        except OSError as error:
+            if error.errno in _UNTRUSTED and (enforcer := installation.signature_enforcer()):
+                causes.insert(0, f"{enforcer} is on, and this kernel trusts no signature on it")
+            causes.append(f"kexec_file_load: {error.strerror}")
+    return causes
 
 
 def jump() -> None:
+    """Start the shutdown that ends in the loaded kernel. If this fails, call `home.unload`."""
+    exitrd.bypass()
     # The target, and not `systemctl kexec`, which early in a boot would wait for logind.
     systemd.systemctl("start", "--no-block", "--job-mode=replace-irreversibly", "kexec.target")
