@@ -1,6 +1,7 @@
 """Kernel images as bootloaders take them, and the ways of loading one."""
 
 import errno
+import functools
 import gzip
 import lzma
 import struct
@@ -10,11 +11,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autoosd.doctor import Doctor, run_check
 from autoosd.errors import KernelError
 from autoosd.host import process
 from autoosd.host.arch import arch_named
-from autoosd.kexec import formats, jump
+from autoosd.kexec import formats, jump, uki
 from autoosd.kexec.image import Kernel
+from autoosd.settings import Settings
+from tests.boot_files import bzimage, unified
 
 ARM64, RISCV = arch_named("arm64"), arch_named("riscv64")
 
@@ -46,6 +50,12 @@ WRAPPINGS = {
     "xz": lzma.compress,
     "zboot with gzip": lambda data: zboot(gzip.compress(data)[:-4]),
     "zboot with zstd": lambda data: zboot(zstd(data)),
+    "zboot with lzma": lambda data: zboot(lzma.compress(data, lzma.FORMAT_ALONE)),
+    "UKI": lambda data: unified((".linux", data), (".initrd", b"cpio")),
+    "stubble around zboot": lambda data: unified(
+        *[(".dtbauto", b"tree")] * 200, (".linux", zboot(zstd(data)))
+    ),
+    "gzip around a stub": lambda data: gzip.compress(unified((".linux", data))),
     "uImage": lambda data: uimage(gzip.compress(data)),
 }
 
@@ -81,6 +91,10 @@ def test_a_riscv_image_is_also_offered_as_an_elf_file_that_covers_its_bss(tmp_pa
         (b"\x1f\x8b" + bytes(99), "cannot be unpacked"),
         (zboot(b"\x28\xb5\x2f\xfd" + b"x" * 99), "cannot be unpacked"),
         (gzip.compress(bytes(2 << 20)), "larger than 1 MiB"),
+        (bytes(2 << 20), "larger than 1 MiB"),
+        (unified((".linux", image_for(RISCV))), "no kernel for aarch64"),
+        (unified((".linux", image_for(ARM64)))[:-1000], "cut short"),
+        (functools.reduce(lambda data, _: zboot(data), range(9), b""), "wrapped 6 times"),
         (lzma.compress(bytes(2 << 20)), "cannot be unpacked"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -98,6 +112,67 @@ def test_no_header_makes_more_than_a_kernel_error(start, rest):
         assert len(formats.unwrap(start + rest)) <= len(start + rest)
     except KernelError as error:
         assert "stock.image" in error.hint
+
+
+def test_a_bzimage_is_loaded_as_it_is_or_taken_out_of_its_uki(tmp_path):
+    x86, path = arch_named("x86"), tmp_path / "vmlinuz"
+    path.write_bytes(bzimage("6.1"))
+    with formats.loadable(path, x86) as forms:
+        assert forms == [path]
+    path.write_bytes(unified((".linux", bzimage("6.1"))))
+    with formats.loadable(path, x86) as forms:
+        assert [form.read_bytes() for form in forms] == [bzimage("6.1")]
+    path.write_bytes(unified((".linux", image_for(ARM64))))
+    with pytest.raises(KernelError, match="no kernel for x86_64"), formats.loadable(path, x86):
+        pass
+
+
+def contents(data):
+    return {name: data[at.start : at.stop] for name, at in uki.sections(data, len(data)).items()}
+
+
+SECTIONS = st.dictionaries(st.sampled_from([".initrd", ".ucode", ".dtbauto"]), st.binary())
+
+
+@given(SECTIONS, st.binary())
+def test_each_section_is_read_back_without_its_padding(sections, kernel):
+    assert contents(unified(*sections.items())) == {}
+    sections[".linux"] = kernel
+    assert contents(unified(*sections.items())) == sections
+
+
+def test_the_first_profile_overrides_the_base_and_the_others_do_not():
+    base = [(".linux", b"kernel"), (".initrd", b"base")]
+    profiles = [(".profile", b"0"), (".initrd", b"first"), (".profile", b"1"), (".linux", b"other")]
+    found = contents(unified(*base, *profiles))
+    assert (found[".linux"], found[".initrd"]) == (b"kernel", b"first")
+
+
+@given(st.dictionaries(st.integers(0, 300), st.integers(0, 255), max_size=8), st.integers(0, 2000))
+def test_a_damaged_uki_gives_sections_within_the_file_or_a_kernel_error(damage, length):
+    data = bytearray(unified((".linux", b"kernel"), (".initrd", b"cpio")))
+    for place, value in damage.items():
+        data[place] = value
+    data = bytes(data[:length])
+    try:
+        assert all(at.stop <= len(data) for at in uki.sections(data, len(data)).values() if at)
+        assert len(formats.unwrap(data)) <= len(data)
+    except KernelError as error:
+        assert error.hint
+
+
+@pytest.mark.parametrize(
+    ("data", "ok"),
+    [(unified((".linux", zboot(zstd(image_for(ARM64))))), True), (b"MZ" + bytes(999), False)],
+    ids=["a stub that comes off", "an unknown stub"],
+)
+def test_doctor_unwraps_the_stock_image(tmp_path, monkeypatch, data, ok):
+    monkeypatch.setattr(jump, "this_arch", lambda: ARM64)
+    (tmp_path / "vmlinuz").write_bytes(data)
+    (tmp_path / "config").write_text("CONFIG_ARM64=y\n")
+    stock = {"image": tmp_path / "vmlinuz", "initrd": "/dev/null", "config": tmp_path / "config"}
+    check = run_check(Doctor(Settings.load({"stock": stock})).kexec.stock, "cmdline")
+    assert (check.ok, "no kernel for aarch64" in check.detail) == (ok, not ok)
 
 
 def test_without_kexec_tools_each_form_goes_to_the_system_call(tmp_path, monkeypatch):

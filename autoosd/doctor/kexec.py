@@ -34,9 +34,13 @@ class KexecChecks:
         return "no boot waits for a passphrase"
 
     def stock(self) -> str:
-        stock = image.stock_kernel(self.settings.stock)
-        config = configs.read(image.stock_config(self.settings.stock))
-        return f"{stock.image}, {len(config)} symbols"
+        stock = image.stock_kernel(self.settings.stock, root=self.root)
+        config = configs.read(image.stock_config(self.settings.stock, self.root))
+        # Ubuntu lets only root read its images, and anyone may run doctor.
+        with suppress(PermissionError):
+            jump.check_files(stock)
+        parts = [stock.image, stock.initrd or "no initramfs", *stock.more_initrds]
+        return f"{', '.join(dict.fromkeys(parts))}, {len(config)} symbols"
 
     def kexec(self) -> str:
         return jump.preflight(stock_has(self.settings, "KEXEC_FILE") is not False, self.root)
@@ -61,7 +65,7 @@ class KexecChecks:
 
     def initramfs(self) -> str:
         with suppress(AutoosdError):
-            if not image.stock_kernel(self.settings.stock).initrd:
+            if not image.stock_kernel(self.settings.stock, root=self.root).initrd:
                 return "the stock kernel boots without one"
         if tool := initramfs_tool():
             return tool

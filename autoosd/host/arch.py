@@ -18,7 +18,9 @@ class Arch:
     # guards a crash kernel through weeks of waiting, and only kexec_load can be told to skip it.
     prefers_kexec_file: bool
     kexec_file_load: int  # the system call's number
-    image_magic: bytes = b""  # at byte 56 of an image that cannot unpack itself
+    image_magic: bytes
+    magic_offset: int = 56
+    unpacks_itself: bool = False
     needs_elf: bool = False  # before Linux 6.16, kexec_file_load takes no Image
 
 
@@ -32,6 +34,9 @@ ARCHES = (
         cmdline_limit=2047,
         prefers_kexec_file=False,
         kexec_file_load=320,
+        image_magic=b"HdrS",
+        magic_offset=0x202,
+        unpacks_itself=True,
     ),
     Arch(
         kbuild="arm64",

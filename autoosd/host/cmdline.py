@@ -23,6 +23,11 @@ def parameters(cmdline: str) -> dict[str, str]:
     return {name.replace("-", "_"): value for name, _, value in pairs}
 
 
+def values(cmdline: str, name: str) -> list[str]:
+    """Every value of a parameter that may be given more than once."""
+    return [found[name] for word in _sections(cmdline)[0] if name in (found := parameters(word))]
+
+
 def knobs(cmdline: str) -> set[str]:
     return {f"cmdline:{name}" for name in parameters(cmdline)}
 

@@ -11,28 +11,68 @@ from pathlib import Path
 from autoosd.errors import AutoosdError, KernelError
 from autoosd.host import files, process
 from autoosd.host.arch import Arch
+from autoosd.kexec import uki
 
 SIZE_LIMIT = 512 << 20
 _HINT = "name the kernel's plain Image in stock.image"
 _GZIP, _UIMAGE, _FIT = b"\x1f\x8b", b"\x27\x05\x19\x56", b"\xd0\x0d\xfe\xed"
-_PACKERS = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zX": "xz", b"\x02\x21\x4c\x18": "lz4"}
+_PACKERS = {
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\xfd7zX": "xz",
+    b"\x5d\0\0": "xz",  # its older format, lzma
+    b"\x02\x21\x4c\x18": "lz4",
+    b"\x89LZO": "lzop",
+}
+_MOST_LAYERS = 6
 _PAGE = 4096
 _EM_RISCV = 243
 _RISCV_ALIGNMENT = 2 << 20
 
 
 def unwrap(data: bytes) -> bytes:
-    """Without U-Boot's header, the EFI decompressor (zboot), and compression."""
+    """The kernel without a UKI's stub, U-Boot's header, the EFI decompressor and compression."""
+    for _ in range(_MOST_LAYERS):
+        inner = _without_outer_layer(data)
+        if inner is None:
+            return data
+        data = inner
+    raise KernelError(f"the kernel is wrapped {_MOST_LAYERS} times or more", _HINT)
+
+
+def _without_outer_layer(data: bytes) -> bytes | None:
     if data.startswith(_FIT):
         raise KernelError("the kernel is a FIT image, which kexec cannot load", _HINT)
     if data.startswith(_UIMAGE):
-        data = data[64 : 64 + int.from_bytes(data[12:16], "big")]
+        return data[64 : 64 + int.from_bytes(data[12:16], "big")]
     if data[4:8] == b"zimg" and len(data) >= 16:
         start, size = struct.unpack_from("<II", data, 8)
-        data = data[start : start + size]
+        return data[start : start + size]
+    if sections := uki.sections(data, len(data)):
+        return data[sections[".linux"].start : sections[".linux"].stop]
     if data.startswith(_GZIP):
         return _gunzip(data)
-    return _unpack(_PACKERS[data[:4]], data) if data[:4] in _PACKERS else data
+    programs = (program for magic, program in _PACKERS.items() if data.startswith(magic))
+    return _unpack(program, data) if (program := next(programs, None)) else None
+
+
+def _read(image: Path) -> bytes:
+    """The file, or only the kernel of a UKI, whose initramfs may be far larger."""
+    place = uki.sections_of(image).get(".linux", range(image.stat().st_size))
+    if len(place) > SIZE_LIMIT:
+        raise KernelError(f"the kernel is larger than {SIZE_LIMIT >> 20} MiB", _HINT)
+    return b"".join(uki.read(image, place))
+
+
+def is_release(image: Path, release: str) -> bool:
+    """Whether the file holds that release of Linux. False if it cannot be read or unwrapped."""
+    try:
+        plain = unwrap(_read(image))
+    except (OSError, KernelError):
+        return False
+    if plain[0x202:0x206] == b"HdrS":  # a bzImage's banner is compressed, and its header has a copy
+        start = 0x200 + int.from_bytes(plain[0x20E:0x210], "little")
+        return plain.startswith(f"{release} ".encode(), start)
+    return f"Linux version {release} ".encode() in plain
 
 
 def _gunzip(data: bytes) -> bytes:
@@ -84,16 +124,18 @@ def as_riscv_elf(image: bytes, lowest: int) -> bytes:
 @contextmanager
 def loadable(image: Path, arch: Arch) -> Iterator[list[Path]]:
     """The forms that this architecture's kexec may take, the likeliest first."""
-    if not arch.image_magic:  # a bzImage unpacks itself
+    is_uki = bool(uki.sections_of(image))
+    if arch.unpacks_itself and not is_uki:
         yield [image]
         return
-    data = image.read_bytes()
+    data = _read(image)
     plain = unwrap(data)
-    if plain[56:60] != arch.image_magic and not plain.startswith(b"\x7fELF"):
+    if not (plain.startswith(arch.image_magic, arch.magic_offset) or plain.startswith(b"\x7fELF")):
         raise KernelError(f"{image} is no kernel for {arch.triplet}", _HINT)
     with tempfile.TemporaryDirectory(prefix="autoosd-") as scratch:
-        forms = [image if plain is data else Path(scratch, "Image")]
-        if plain is not data:
+        forms = [image]
+        if is_uki or plain is not data:
+            forms = [Path(scratch, arch.image)]
             forms[0].write_bytes(plain)
         if arch.needs_elf and not plain.startswith(b"\x7fELF"):
             # Second, since only the Image has a signature.

@@ -52,6 +52,12 @@ def preflight(has_file_load: bool, root: Path = installation.ROOT) -> str:
     return "through kexec_file_load"
 
 
+def check_files(kernel: Kernel) -> None:
+    """Unwrap the image and join the initramfs as `load` would, and load nothing."""
+    with formats.loadable(Path(kernel.image), this_arch()), kernel.with_one_initrd():
+        pass
+
+
 def load(kernel: Kernel, cmdline: str) -> None:
     """Load a kernel for `jump`, with the parameters that keep kdump off added to `cmdline`."""
     if not kernel.is_intact():
@@ -59,8 +65,8 @@ def load(kernel: Kernel, cmdline: str) -> None:
     arch = this_arch()
     cmdline = extend(cmdline, kdump.boot_parameters(cmdline), arch.cmdline_limit)
     deadline = time.monotonic() + _BUSY_SECONDS
-    with formats.loadable(Path(kernel.image), arch) as forms:
-        while causes := _try_each_way(forms, kernel.initrd, cmdline, arch):
+    with formats.loadable(Path(kernel.image), arch) as forms, kernel.with_one_initrd() as whole:
+        while causes := _try_each_way(forms, whole.initrd, cmdline, arch):
             cause = "; ".join(dict.fromkeys(causes))
             # The kernel takes one image at a time, and early in a boot kdump loads its own.
             if os.strerror(errno.EBUSY) not in cause or time.monotonic() > deadline:
