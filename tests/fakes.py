@@ -64,10 +64,11 @@ class FakeBuilder:
         option = Option(knob="CONFIG_SCHEDSTATS", prompt="", value=value, alternatives=[other])
         return Menu(title="Linux", options=[option])
 
-    def submit(self, config):
+    def submit(self, config, modules):
         self.submitted.append(config)
 
-    def build(self, config, progress):
+    def build(self, config, progress, modules):
+        self.asked_for = modules
         if self.breaks(config):
             raise KernelError("the build failed: main.c: error", "see the log")
         return Path("bundle")
@@ -188,7 +189,7 @@ class FakeBoard:
     def pstore_marks(self):
         return []
 
-    def installed(self, config):
+    def installed(self, config, modules):
         return self.kernels.get(configs.digest(config))
 
     def install(self, bundle, config, modules, initrd):

@@ -96,7 +96,7 @@ def test_strings_that_could_run_commands_or_read_files_are_dropped():
 
 
 def test_a_kernel_gets_its_own_module_directory_and_is_cleaned_away(builder, kernels, tmp_path):
-    config = builder.cut(STOCK, {"nic"})
+    config = builder.resolve(STOCK)
     kernel = kernels.install(builder.build(config, quietly), config, {"nic"}, with_initrd=False)
     modules = tmp_path / "lib/modules"
     assert (modules / kernel.release / "kernel/nic.ko").exists()
@@ -108,7 +108,7 @@ def test_a_kernel_gets_its_own_module_directory_and_is_cleaned_away(builder, ker
 
 
 def test_the_board_checks_what_comes_back(builder, kernels):
-    config = builder.cut(STOCK, {"nic"})
+    config = builder.resolve(STOCK)
     built = builder.build(config, quietly)
     with pytest.raises(KernelError, match=r"another config \(CONFIG_PSI=y\)"):
         kernels.install(built, config | {"CONFIG_PSI": "n"}, {"nic"}, with_initrd=False)

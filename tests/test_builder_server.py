@@ -38,11 +38,15 @@ def connect(tmp_path):
 
 def test_a_remote_builder_answers_as_the_native_one_does(server, connect, builder):
     remote = connect(server)
-    config = remote.cut(STOCK, {"nic"})
-    assert config == builder.cut(STOCK, {"nic"}) == remote.resolve(config)
+    config = remote.resolve(STOCK)
+    assert config == builder.resolve(STOCK)
     assert (remote.toolchain(), remote.tree(config)) == (builder.toolchain(), builder.tree(config))
     remote.submit(config)
-    assert remote.build(config, print).read_bytes() == builder.build(config, print).read_bytes()
+    asked = (None, {"nic"}, ())
+    bundles = [remote.build(config, print, modules).read_bytes() for modules in asked]
+    assert bundles == [builder.build(config, print, modules).read_bytes() for modules in asked]
+    assert [b"kernel/tape.ko" in tar for tar in bundles] == [True, False, False]
+    assert [b"kernel/nic.ko" in tar for tar in bundles] == [True, True, False]
 
 
 def test_strings_from_a_board_never_reach_the_build(server, connect, tmp_path):

@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from autoosd.build import bundle
-from autoosd.build.builder import Builder, Progress
+from autoosd.build.builder import Builder, Modules, Progress
+from autoosd.build.native import NativeBuilder
 from autoosd.build.sanitize import sanitize
 from autoosd.errors import AutoosdError, InputError
 from autoosd.host import files, process
@@ -14,7 +15,6 @@ from autoosd.kconfig.config import Config
 from autoosd.knobs import Change
 
 FLAVOUR = "tunable"  # not that of a trial's kernels, which autoosd deletes
-BOOT_PARAMETER = "watchdog.stop_on_reboot=0"
 _NEEDS = {
     "CRYPTO": "kexec_file_load checks what it has loaded",
     "CRYPTO_SHA256": "kexec_file_load checks what it has loaded",
@@ -43,7 +43,7 @@ def watchdog_drivers(tree: Path, compatibles: Collection[str]) -> list[str]:
 
 
 def base(
-    builder: Builder, vendor: Config, fragment: Config, modules: Collection[str] | None
+    builder: NativeBuilder, vendor: Config, fragment: Config, modules: Collection[str] | None
 ) -> Config:
     """The vendor's config with the user's own lines, and perhaps with only some modules."""
     config = builder.resolve(sanitize(vendor))
@@ -76,19 +76,21 @@ def configure(builder: Builder, vendor: Config, drivers: Sequence[str]) -> Confi
     return config
 
 
-def lay_out(builder: Builder, config: Config, root: Path, progress: Progress) -> str:
+def lay_out(
+    builder: Builder, config: Config, root: Path, progress: Progress, modules: Modules = None
+) -> str:
     """Build it, and put its files under `root` as they go under /. Returns its release."""
-    archive, unpacked = builder.build(config, progress), root / ".unpacked"
+    archive, unpacked = builder.build(config, progress, modules), root / ".unpacked"
     files.remove_tree(unpacked)
     release = bundle.unpack(archive, unpacked)
-    modules = root / "lib/modules" / release
-    for folder in (root / "boot", modules.parent):
+    modules_dir = root / "lib/modules" / release
+    for folder in (root / "boot", modules_dir.parent):
         folder.mkdir(parents=True, exist_ok=True)
     (unpacked / "image").replace(root / f"boot/vmlinuz-{release}")
     (unpacked / "config").replace(root / f"boot/config-{release}")
     if (unpacked / "modules").exists():
-        files.remove_tree(modules)
-        (unpacked / "modules").replace(modules)
+        files.remove_tree(modules_dir)
+        (unpacked / "modules").replace(modules_dir)
         process.run(["depmod", "-b", root, release])
     files.remove_tree(unpacked)
     return release

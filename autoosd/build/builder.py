@@ -9,6 +9,7 @@ from autoosd.kconfig.tree import Resolver
 from autoosd.schema import Model
 
 Progress = Callable[[int], None]  # receives the number of objects compiled so far
+Modules = Collection[str] | None  # by name or alias; None stands for all that a config has
 
 
 class Toolchain(Model):
@@ -20,11 +21,12 @@ class Toolchain(Model):
 class Builder(Resolver, Protocol):
     def toolchain(self) -> Toolchain: ...
 
-    def cut(self, config: Config, modules: Collection[str]) -> Config:
-        """`config` resolved, without debug information, and with no modules but these."""
+    def submit(self, config: Config, modules: Modules = None) -> None:
+        """Start on a build ahead of time, if that cannot disturb a measurement."""
 
-    def submit(self, config: Config) -> None:
-        """Start on `config` ahead of time, if that cannot disturb a measurement."""
+    def build(self, config: Config, progress: Progress, modules: Modules = None) -> Path:
+        """Return a bundle of the image, these modules, and the modules that they need.
 
-    def build(self, config: Config, progress: Progress) -> Path:
-        """The bundle for `config`. Raises KernelError if that config does not compile."""
+        One config gives one image, whichever modules are asked for, so more can be added later.
+        Raises KernelError if that config does not compile.
+        """

@@ -6,19 +6,33 @@ import shutil
 import tarfile
 from pathlib import Path
 
+from autoosd.build.builder import Modules
 from autoosd.errors import KernelError
 from autoosd.host import files
 
 FLAVOUR = "autoosd"  # in the release of every kernel that autoosd builds, and may therefore delete
 SIZE_LIMIT = 4 << 30
-_NAME = re.compile(r"release|config|image|modules(/\w[\w.,+-]*)+", re.ASCII)
+_NAME = re.compile(r"release|requested|config|image|modules(/\w[\w.,+-]*)+", re.ASCII)
 
 
-def pack(path: Path, release: str, config: Path, image: Path, modules: Path) -> None:
+def render_request(modules: Modules) -> str:
+    return "*" if modules is None else " ".join(sorted(modules))
+
+
+def read_request(folder: Path) -> set[str] | None:
+    """Return the modules that an unpacked bundle was built for, or None if it has them all."""
+    text = files.read_attribute(folder / "requested")
+    return None if text in (None, "*") else set(str(text).split())
+
+
+def pack(
+    path: Path, release: str, config: Path, image: Path, modules: Path, requested: Modules = None
+) -> None:
     with files.replacing(path) as scratch, tarfile.open(scratch, "w") as tar:
-        member = tarfile.TarInfo("release")
-        member.size = len(release)
-        tar.addfile(member, io.BytesIO(release.encode()))
+        for name, text in (("release", release), ("requested", render_request(requested))):
+            member = tarfile.TarInfo(name)
+            member.size = len(text.encode())
+            tar.addfile(member, io.BytesIO(text.encode()))
         tar.add(config, "config")
         tar.add(image, "image")
         for file in sorted(modules.rglob("*")):

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from autoosd.build.builder import Progress
 from autoosd.build.limits import OUT_OF_MEMORY_HINT, Limits
 from autoosd.build.source import Source
 from autoosd.errors import AutoosdError, KernelError
-from autoosd.host import process
+from autoosd.host import files, process
 from autoosd.host.accounts import Account
 from autoosd.host.arch import Arch, this_arch
 from autoosd.host.data import PACKAGE_DIR
@@ -65,6 +66,7 @@ class Kbuild:
             "KBUILD_BUILD_TIMESTAMP": "@0",
             "KBUILD_BUILD_USER": "autoosd",
             "KBUILD_BUILD_HOST": "autoosd",
+            "KBUILD_BUILD_VERSION": "1",
         }
 
     def _make(self, objects: Path, *arguments: str) -> list[str]:
@@ -99,6 +101,26 @@ class Kbuild:
         if make.returncode:
             cause = first_error or f"make ended with status {make.returncode}"
             raise KernelError(f"the build failed: {cause}", f"see {log}")
+
+    def list_modules(self, objects: Path) -> str:
+        """Return what list-modules.mk prints for the config in `objects`."""
+        rules = objects / "list-modules.mk"  # the build's user may be unable to read the package
+        files.write_text(rules, (PACKAGE_DIR / "build" / rules.name).read_text())
+        argv = [*_MEEK, *self._command(self._make(objects, "-s", "list-modules"), objects)]
+        return process.run(argv, env=self._environment() | {"MAKEFILES": str(rules)}, timeout=3600)
+
+    def undefined_symbols(self, objects: Path, modules: Collection[str]) -> set[str]:
+        """Return the symbols that these modules cannot be loaded without."""
+        nm = [f"{self._prefix}nm", "--undefined-only", "--portability", *modules]
+        output = process.run(self._command(nm, objects), env=self._environment())
+        # The module loader ignores the GOT's symbol, as modpost does.
+        return set(re.findall(r"^(\S+) U\b", output, re.MULTILINE)) - {"_GLOBAL_OFFSET_TABLE_"}
+
+    def copy(self, names: list[str], origin: Path, target: Path) -> None:
+        """Copy files in this order, as the build's user, who could have made any of them a link."""
+        self._account.give(target)
+        cp: process.Argv = ["cp", "--parents", "--target-directory", target, "--", *names]
+        process.run(self._command(cp, origin))
 
     def parse_tree(self, config_file: Path) -> Menu:
         # Kconfig files probe the toolchain through these. Where one is missing, kconfiglib

@@ -1,5 +1,6 @@
 """Kernels that are ready to be jumped into. Nothing here writes to /boot."""
 
+import filecmp
 import os
 import re
 import shutil
@@ -7,6 +8,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from autoosd.build import bundle
+from autoosd.build.builder import Modules
+from autoosd.build.modules import name_of
 from autoosd.errors import AutoosdError, KernelError
 from autoosd.host import files, installation, process
 from autoosd.host import kernel as running
@@ -35,9 +38,13 @@ class Kernels:
     def _folder(self, config: Config) -> Path:
         return self._dir / configs.digest(config)[:16]
 
-    def find(self, config: Config) -> Kernel | None:
+    def find(self, config: Config, modules: Modules = ()) -> Kernel | None:
+        """Return the installed kernel of `config`, if it was built for all of these modules."""
         record = files.read_attribute(self._folder(config) / "kernel.json")
         kernel = Kernel.load_json(record) if record else None
+        requested = bundle.read_request(self._folder(config))
+        if requested is not None and (modules is None or not requested.issuperset(modules)):
+            return None
         whole = kernel and kernel.is_intact() and self._has_modules(kernel, config)
         return kernel if whole else None
 
@@ -47,8 +54,46 @@ class Kernels:
     def install(
         self, archive: Path, config: Config, needed: Collection[str], with_initrd: bool
     ) -> Kernel:
-        """Check a bundle against what was asked for, and make it bootable."""
-        folder = self._folder(config)
+        """Check a bundle against what was asked for, and make it bootable.
+
+        If its very image is installed already, that only gains the bundle's modules.
+        """
+        folder, unpacked = self._folder(config), self._dir / "unpacked"
+        release = self._unpack(archive, config, unpacked)
+        if missing := sorted(set(needed) - _module_names(unpacked / "modules")):
+            raise KernelError(
+                f"the built kernel lacks modules that are in use: {' '.join(missing)}",
+                "modules from outside the kernel's source cannot be rebuilt",
+            )
+        if (kernel := self.find(config)) and _has_image(unpacked, kernel):
+            self._merge(unpacked, folder, release)
+            return kernel
+        files.remove_tree(folder)
+        unpacked.replace(folder)
+        if (folder / "modules").exists():
+            files.remove_tree(self._modules_dir / release)
+            shutil.move(folder / "modules", self._modules_dir / release)
+        self._index(folder, release)
+        initrd = str(_make_initramfs(folder, release)) if with_initrd else None
+        kernel = Kernel(release=release, image=str(folder / "image"), initrd=initrd)
+        kernel.checksum = kernel.read_checksum()
+        os.sync()
+        files.write_text(folder / "kernel.json", kernel.dump_json())
+        return kernel
+
+    def add_modules(self, archive: Path, config: Config) -> None:
+        """Give the installed kernel of `config` a bundle's modules. It may be running."""
+        unpacked = self._dir / "unpacked"
+        release = self._unpack(archive, config, unpacked)
+        if not ((kernel := self.find(config)) and _has_image(unpacked, kernel)):
+            files.remove_tree(unpacked)
+            raise AutoosdError(
+                "the modules were built for another image than the installed one",
+                "the source, the compiler or the builder's cache has changed; start a new campaign",
+            )
+        self._merge(unpacked, self._folder(config), release)
+
+    def _unpack(self, archive: Path, config: Config, folder: Path) -> str:
         files.remove_tree(folder)
         for place in (self._dir, self._modules_dir):
             files.require_space(place, 256 + 2 * (archive.stat().st_size >> 20))
@@ -60,23 +105,31 @@ class Kernels:
                 f"the kernel was built from another config ({wrong[0].setting})",
                 "did the source or the compiler change? If so, start a new campaign",
             )
-        if missing := sorted(set(needed) - _module_names(folder / "modules")):
-            raise KernelError(
-                f"the built kernel lacks modules that are in use: {' '.join(missing)}",
-                "modules from outside the kernel's source cannot be rebuilt",
-            )
-        if (folder / "modules").exists():
-            files.remove_tree(self._modules_dir / release)
-            shutil.move(folder / "modules", self._modules_dir / release)
-            process.run(["depmod", "-b", self._modules_dir.parent.parent, release])
+        return release
+
+    def _merge(self, unpacked: Path, folder: Path, release: str) -> None:
+        """Add the modules that the kernel in `folder` lacks. Its image and initramfs stay."""
+        origin, target = unpacked / "modules", self._modules_dir / release
+        for module in origin.rglob("*.ko*"):
+            if not (place := target / module.relative_to(origin)).exists():
+                with files.replacing(place) as scratch:
+                    shutil.copyfile(module, scratch)
+        if origin.exists():
+            orders = (files.read_attribute(path / "modules.order") for path in (origin, target))
+            lines = dict.fromkeys(line for text in orders for line in (text or "").split())
+            files.write_text(target / "modules.order", "".join(f"{line}\n" for line in lines))
+        self._index(folder, release)
+        os.sync()
+        old, new = bundle.read_request(folder), bundle.read_request(unpacked)
+        both = None if old is None or new is None else old | new
+        files.write_text(folder / "requested", bundle.render_request(both))
+        files.remove_tree(unpacked)
+
+    def _index(self, folder: Path, release: str) -> None:
+        if (self._modules_dir / release).exists():
+            process.run(["depmod", "-b", self._modules_dir.parent.parent, release], timeout=3600)
         if installation.has_selinux():
             self._label(folder, release)
-        initrd = str(_make_initramfs(folder, release)) if with_initrd else None
-        kernel = Kernel(release=release, image=str(folder / "image"), initrd=initrd)
-        kernel.checksum = kernel.read_checksum()
-        os.sync()
-        files.write_text(folder / "kernel.json", kernel.dump_json())
-        return kernel
 
     def _label(self, folder: Path, release: str) -> None:
         """A moved file keeps the cache's label, and SELinux lets no module load from there."""
@@ -102,10 +155,16 @@ class Kernels:
             files.write_text(tmpfiles, f"R! {modules}\nr! {tmpfiles}\n")
 
 
+def _has_image(unpacked: Path, kernel: Kernel) -> bool:
+    """The same bytes mean the same vermagic, symbol versions, BTF and signing key."""
+    same_release = files.read_attribute(unpacked / "release") == kernel.release
+    return same_release and filecmp.cmp(unpacked / "image", kernel.image, shallow=False)
+
+
 def _module_names(modules: Path) -> set[str]:
     built_in = (files.read_attribute(modules / "modules.builtin") or "").split()
     paths = [*modules.rglob("*.ko*"), *map(Path, built_in)]
-    return {path.name.partition(".")[0].replace("-", "_") for path in paths}
+    return set(map(name_of, paths))
 
 
 def _make_initramfs(folder: Path, release: str) -> Path:

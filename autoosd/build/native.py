@@ -8,11 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from autoosd import __version__
-from autoosd.build import bundle, drivers
-from autoosd.build.builder import Progress, Toolchain
+from autoosd.build import baseline, bundle, drivers, signing_keys
+from autoosd.build.builder import Modules, Progress, Toolchain
 from autoosd.build.kbuild import Kbuild
 from autoosd.build.limits import Limits
 from autoosd.build.sanitize import sanitize
+from autoosd.build.singles import SingleTargets
 from autoosd.build.source import Source, suits_kbuild
 from autoosd.errors import InputError
 from autoosd.host import files
@@ -64,12 +65,12 @@ class NativeBuilder:
 
     def _key(self, config: Config, *more: str) -> str:
         """Names a result by all that it depends on."""
-        facts = (__version__, self._source.identity, self._kbuild.compiler, self._arch.kbuild)
-        text = "\n".join([*facts, self._flavour, configs.digest(config), *more])
+        facts = (self._source.identity, self._kbuild.compiler, self._arch.kbuild, self._flavour)
+        text = "\n".join([*facts, configs.digest(config), *more])
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
-    def build_key(self, config: Config) -> str:
-        return self._key(sanitize(config))
+    def build_key(self, config: Config, modules: Modules = None) -> str:
+        return self._key(sanitize(config), __version__, bundle.render_request(modules))
 
     def resolve(self, config: Config) -> Config:
         def olddefconfig(folder: Path) -> str:
@@ -89,6 +90,7 @@ class NativeBuilder:
         return configs.parse(self._answer(fragment, "complete", allnoconfig), "the whole config")
 
     def cut(self, config: Config, modules: Collection[str]) -> Config:
+        """Return what `localmodconfig` makes of `config`, for a stock kernel with few modules."""
         lsmod = "Module\n" + "".join(f"{name} 0 0\n" for name in sorted(modules))
 
         def localmodconfig(folder: Path) -> str:
@@ -96,12 +98,7 @@ class NativeBuilder:
             self._kbuild.configure(folder, f"LSMOD={folder}/lsmod", "localmodconfig")
             return (folder / ".config").read_text()
 
-        # Debug information doubles a build's time and takes ten times the disk.
-        plain = {name: v for name, v in sanitize(config).items() if "_DEBUG_INFO" not in name}
-        plain |= {"CONFIG_DEBUG_INFO_NONE": "y", "CONFIG_LOCALVERSION_AUTO": "n"}
-        if "CONFIG_WERROR" in plain:  # another compiler has other warnings
-            plain["CONFIG_WERROR"] = "n"
-        text = self._answer(self.resolve(plain), lsmod, localmodconfig)
+        text = self._answer(baseline.from_stock(config, self, btf=False), lsmod, localmodconfig)
         return self.resolve(configs.parse(text, "the cut config"))
 
     def tree(self, config: Config) -> Menu:
@@ -120,7 +117,7 @@ class NativeBuilder:
         return dict(json.loads(self._answer(config, f"symbols {sorted(names)}", look_up)))
 
     def _answer(self, config: Config, question: str, work: Callable[[Path], str]) -> str:
-        answer = self._cache_dir / "answers" / self._key(config, question)
+        answer = self._cache_dir / "answers" / self._key(config, __version__, question)
         # A folder of its own, so that questions need not wait for a build.
         folder = self._cache_dir / "configure"
         with files.locked(self._cache_dir / "configure.lock"):
@@ -129,14 +126,14 @@ class NativeBuilder:
                 files.write_text(answer, work(folder))
         return answer.read_text()
 
-    def submit(self, config: Config) -> None:
+    def submit(self, config: Config, modules: Modules = None) -> None:
         """A build here would disturb the measurements, so it waits until it is needed."""
 
     def bundle_path(self, key: str) -> Path:
         return self._cache_dir / "builds" / f"{key}.tar"
 
-    def build(self, config: Config, progress: Progress) -> Path:
-        key = self.build_key(config)
+    def build(self, config: Config, progress: Progress, modules: Modules = None) -> Path:
+        key = self.build_key(config, modules)
         path = self.bundle_path(key)
         with suppress(FileNotFoundError):  # a cached one need not wait for another's build
             os.utime(path)
@@ -146,35 +143,54 @@ class NativeBuilder:
                 self.check_can_compile()
                 self._forget_old_builds(path.parent)
                 files.require_space(self._cache_dir, BUILD_SPACE_MIB)
-                self._compile(sanitize(config), key, progress)
+                self._compile(sanitize(config), modules, path, progress)
         return path
 
-    def _compile(self, config: Config, key: str, progress: Progress) -> None:
+    def _compile(self, config: Config, modules: Modules, path: Path, progress: Progress) -> None:
         # One fixed folder: a path that changes would defeat both make and ccache.
         objects, staging = self._cache_dir / "objects", self._cache_dir / "staging"
-        log = self.bundle_path(key).with_suffix(".log")
+        log, image_key = path.with_suffix(".log"), self._key(config)[:12]
+        common = [f"-j{self._limits.jobs}", f"LOCALVERSION=-{self._flavour}-{image_key}"]
+
+        def make(arguments: list[str]) -> None:
+            self._kbuild.compile(objects, [*common, *arguments], log, progress)
+
         files.write_text(log, "")
         resolved = self.resolve(config)
         files.write_text(objects / ".config", configs.render(resolved))
+        (objects / "modules.order").unlink(missing_ok=True)  # the last build's, and maybe root's
         files.remove_tree(staging)
         self._account.give(staging)
-        common = [f"-j{self._limits.jobs}", f"LOCALVERSION=-{self._flavour}-{key[:12]}"]
-        modular = resolved.get("CONFIG_MODULES") == "y"
         self._kbuild.configure(objects, "olddefconfig")
-        targets = [self._arch.image, *(["modules"] if modular else [])]
-        self._kbuild.compile(objects, [*common, *targets], log, progress)
-        if modular:
+        with signing_keys.kept(self._kbuild, objects, self._cache_dir / "keys" / image_key):
+            self._make_kernel(resolved, modules, objects, make)
+        if resolved.get("CONFIG_MODULES") == "y":
             install = [f"INSTALL_MOD_PATH={staging}", "INSTALL_MOD_STRIP=1", "DEPMOD=true"]
-            self._kbuild.compile(objects, [*common, *install, "modules_install"], log, progress)
+            make([*install, "modules_install"])
         release = (objects / "include/config/kernel.release").read_text().strip()
         bundle.pack(
-            self.bundle_path(key),
+            path,
             release=release,
             config=objects / ".config",
             image=objects / "arch" / self._arch.kbuild / "boot" / self._arch.image,
             modules=staging / "lib/modules" / release,
+            requested=modules,
         )
         files.remove_tree(staging)
+
+    def _make_kernel(
+        self, config: Config, modules: Modules, objects: Path, make: Callable[[list[str]], None]
+    ) -> None:
+        image = self._arch.image
+        if config.get("CONFIG_MODULES") != "y":
+            make([image])
+        # A trimmed image exports only what the modules that are built with it use.
+        elif modules is None or config.get("CONFIG_TRIM_UNUSED_KSYMS") == "y":
+            make([image, "modules"])
+        else:
+            make([image])
+            if not SingleTargets(self._kbuild, self._source.tree, objects, make).build(modules):
+                make([image, "modules"])
 
     @staticmethod
     def _forget_old_builds(folder: Path) -> None:

@@ -10,7 +10,7 @@ from typing import TypeVar
 import httpx
 
 from autoosd.build import bundle, wire
-from autoosd.build.builder import Progress, Toolchain
+from autoosd.build.builder import Modules, Progress, Toolchain
 from autoosd.errors import AutoosdError, InputError, KernelError
 from autoosd.host import files
 from autoosd.host.network import is_loopback
@@ -55,9 +55,6 @@ class RemoteBuilder:
     def resolve(self, config: Config) -> Config:
         return configs.parse(self._ask(wire.Answer, "resolve", config).config, self._url)
 
-    def cut(self, config: Config, modules: Collection[str]) -> Config:
-        return configs.parse(self._ask(wire.Answer, "cut", config, modules).config, self._url)
-
     def tree(self, config: Config) -> Menu:
         return self._ask(Menu, "tree", config)
 
@@ -65,20 +62,20 @@ class RemoteBuilder:
         plain = [name for name in names if wire.DRIVER_NAME.fullmatch(name)]
         return self._ask(wire.Symbols, "symbols", config, plain).symbols
 
-    def submit(self, config: Config) -> None:
+    def submit(self, config: Config, modules: Modules = None) -> None:
         # A builder on this very machine would disturb the measurements.
         if not is_loopback(self._http.base_url.host):
-            self._ask(wire.Job, "builds", config)
+            self._ask(wire.Job, "builds", config, modules)
 
-    def build(self, config: Config, progress: Progress) -> Path:
-        job = self._ask(wire.Job, "builds", config)
+    def build(self, config: Config, progress: Progress, modules: Modules = None) -> Path:
+        job = self._ask(wire.Job, "builds", config, modules)
         while job.state in ("queued", "building"):
             progress(job.objects)
             self._sleep(_POLL_SECONDS)
             try:
                 job = self._ask(wire.Job, f"builds/{job.key}")
             except _NotFound:  # a builder that restarts forgets its queue
-                job = self._ask(wire.Job, "builds", config)
+                job = self._ask(wire.Job, "builds", config, modules)
         if job.state != "built":
             kind = KernelError if job.state == "failed" else AutoosdError
             raise kind(job.cause, f"on the builder, {job.hint}")
@@ -90,11 +87,15 @@ class RemoteBuilder:
         answer: type[M],
         route: str,
         config: Config | None = None,
-        modules: Collection[str] = (),
+        modules: Modules = None,
     ) -> M:
         method, body = "GET", None
         if config is not None:
-            question = wire.Question(config=configs.render(config), modules=sorted(modules))
+            question = wire.Question(
+                config=configs.render(config),
+                modules=sorted(modules or ()),
+                all_modules=modules is None,
+            )
             method, body = "POST", question.dump_json()
         response = self._retrying(lambda: self._http.request(method, f"/v1/{route}", content=body))
         self._check(response)

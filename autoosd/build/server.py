@@ -92,13 +92,16 @@ class _Handler(BaseHTTPRequestHandler):
         elif route == "POST /v1/resolve":
             self._send(Answer(config=configs.render(builder.resolve(self._question()[0]))))
         elif route == "POST /v1/cut":
-            self._send(Answer(config=configs.render(builder.cut(*self._question()))))
+            config, question = self._question()
+            self._send(Answer(config=configs.render(builder.cut(config, question.modules))))
         elif route == "POST /v1/tree":
             self._send(builder.tree(self._question()[0]))
         elif route == "POST /v1/symbols":
-            self._send(Symbols(symbols=builder.symbols(*self._question(wire.DRIVER_NAME))))
+            config, question = self._question(wire.DRIVER_NAME)
+            self._send(Symbols(symbols=builder.symbols(config, question.modules)))
         elif route == "POST /v1/builds":
-            self._send(jobs.submit(self._question()[0]))
+            config, question = self._question()
+            self._send(jobs.submit(config, None if question.all_modules else question.modules))
         elif build and job and not build[2]:
             self._send(job)
         elif job and job.state == "built":
@@ -108,7 +111,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _question(
         self, name: re.Pattern[str] = wire.MODULE_NAME
-    ) -> tuple[configs.Config, list[str]]:
+    ) -> tuple[configs.Config, Question]:
         length = self.headers.get("Content-Length", "")
         if not re.fullmatch(r"[0-9]{1,9}", length) or int(length) > configs.SIZE_LIMIT:
             raise InputError("the request is too large, or has no length", "send at most 4 MiB")
@@ -117,7 +120,7 @@ class _Handler(BaseHTTPRequestHandler):
             raise InputError("there are too many names", f"send at most {wire.MOST_NAMES}")
         if not all(map(name.fullmatch, question.modules)):
             raise InputError("a module's name is malformed", "send names as lsmod prints them")
-        return sanitize(configs.parse(question.config, "the request")), question.modules
+        return sanitize(configs.parse(question.config, "the request")), question
 
     def _send(self, body: Model, status: HTTPStatus = HTTPStatus.OK) -> None:
         data = body.dump_json().encode()

@@ -2,13 +2,12 @@
 
 from importlib.util import find_spec
 
-from autoosd.errors import AutoosdError
+from autoosd.build.baseline import BTF
 from autoosd.host import process
 from autoosd.kconfig import config as configs
 from autoosd.kconfig.config import Config
 from autoosd.kconfig.keep import KeepList
-from autoosd.kconfig.tree import Menu, Resolver
-from autoosd.knobs import Change
+from autoosd.kconfig.tree import Menu
 
 _PROGRAMS = {
     "KERNEL_BZIP2": "bzip2",
@@ -20,7 +19,6 @@ _PROGRAMS = {
     "MODULE_COMPRESS_ZSTD": "zstd",
     "MODULE_SIG": "openssl",
 }
-_BTF = "CONFIG_DEBUG_INFO_BTF"
 
 
 def missing_programs(config: Config) -> list[str]:
@@ -43,25 +41,10 @@ def differences(stock: Config, rebuilt: Config, compiler: str, btf: bool) -> lis
     original = stock.get("CONFIG_CC_VERSION_TEXT", "").strip('"')
     if original and original.partition(" ")[2] != compiler.partition(" ")[2]:
         found.append(f"stock was built by {original}")
-    if stock.get(_BTF) == "y" and not btf:
+    if stock.get(BTF) == "y" and not btf:
         found.append("no BTF, unless build.btf is set")
     if stock.get("CONFIG_RUST") == "y" and rebuilt.get("CONFIG_RUST") != "y":
         found.append("no Rust")
     if stock.get("CONFIG_SYSTEM_TRUSTED_KEYS", '""') != '""' or "CONFIG_MODULE_SIG_KEY" in stock:
         found.append("a signing key of its own, and none of the distribution's")
     return found
-
-
-def with_btf(stock: Config, baseline: Config, resolver: Resolver) -> Config:
-    """The baseline, with stock's debug information back."""
-    if stock.get(_BTF) != "y":
-        return baseline
-    debugging = {name: value for name, value in stock.items() if "_DEBUG_INFO" in name}
-    wanted = {"CONFIG_DEBUG_INFO_NONE": "n", **debugging}
-    changes = [Change(knob=name, new=value) for name, value in wanted.items()]
-    resolved = resolver.resolve(configs.with_changes(baseline, changes))
-    if resolved.get(_BTF) != "y" or resolved.get("CONFIG_PAHOLE_VERSION") == "0":
-        raise AutoosdError(
-            "BTF needs pahole", "install it where the builds run, or unset build.btf"
-        )
-    return resolved

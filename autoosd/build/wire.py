@@ -16,6 +16,7 @@ MOST_NAMES = 4000
 class Question(Model):
     config: str
     modules: list[str] = []  # for `symbols`, the names of drivers and file systems too
+    all_modules: bool = True  # for a build; if false, only `modules` and what they need
 
 
 class Answer(Model):

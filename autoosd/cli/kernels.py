@@ -14,7 +14,7 @@ from pathlib import Path
 from autoosd.agent import lessons
 from autoosd.agent.advisor import Situation
 from autoosd.agent.catalog import runtime_knobs
-from autoosd.build import wire
+from autoosd.build import baseline, wire
 from autoosd.build.builder import Builder
 from autoosd.build.native import NativeBuilder
 from autoosd.build.server import BuildServer
@@ -84,7 +84,7 @@ def _situation(arguments: Namespace, settings: Settings) -> Situation:
     config = configs.read(arguments.config)
     builder = _builder(arguments, settings, {arguments.config: config})
     if arguments.this_machine:
-        base = builder.cut(config, {*kernel.loaded_modules(), *settings.build.modules})
+        base = baseline.from_stock(config, builder, settings.build.btf)
         in_use = live.needed_symbols(live.drivers_in_use(), builder, base)
         known = lessons.load(arguments.state_dir).lessons
         situation = replace(

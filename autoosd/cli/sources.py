@@ -28,8 +28,8 @@ Linux {release} is in {out}. Nothing has been installed. With the board's consol
 2. If the old kernel has an initramfs, make one: `update-initramfs -c -k {release}`, or
    `dracut --kver {release}`.
 3. Add a second entry to the bootloader, such as a `label` in extlinux.conf. Give it
-   /boot/vmlinuz-{release}, the old entry's device tree and command line, and
-   {parameter}. Keep the old entry as the default for now.
+   /boot/vmlinuz-{release}, and the old entry's device tree and command line. Keep the old
+   entry as the default for now.
 4. Choose the new entry once. If `autoosctl doctor` is content there, make it the default."""
 
 
@@ -101,7 +101,5 @@ def bootstrap(arguments: Namespace) -> Reply:
     if not arguments.dry_run:
         data["release"] = release = preparing.lay_out(builder, config, out, _show_progress)
         place = shlex.quote(str(out))
-        lines.append(
-            "\n" + _STEPS.format(release=release, out=place, parameter=preparing.BOOT_PARAMETER)
-        )
+        lines.append("\n" + _STEPS.format(release=release, out=place))
     return Reply(data, "\n".join(filter(None, lines)))

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from autoosd.agent.policy import untraded
-from autoosd.build import kbuild, origin, traps
+from autoosd.build import baseline, kbuild, origin, traps
 from autoosd.build.builder import Builder, Toolchain
 from autoosd.build.native import NativeBuilder
 from autoosd.build.sanitize import sanitize
@@ -121,5 +121,5 @@ class BuildChecks:
                 "build with the distribution's compiler, or give them up in security.trade",
             )
         if build.btf:
-            traps.with_btf(stock, rebuilt, builder)
+            baseline.from_stock(stock, builder, btf=True)
         return "; ".join([compiler, *traps.differences(stock, rebuilt, compiler, build.btf)])

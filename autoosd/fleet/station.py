@@ -9,6 +9,7 @@ from typing import Protocol
 import psutil
 
 from autoosd.agent.catalog import runtime_knobs
+from autoosd.build import needs
 from autoosd.doctor import Doctor, tunable_kinds
 from autoosd.doctor.build import source_target
 from autoosd.host import cmdline, hardware, kernel, systemd
@@ -76,9 +77,7 @@ class ThisStation:
             objective=settings.campaign.objective,
             target=source_target(settings),
             kinds=kinds,
-            modules=sorted(
-                kernel.loaded_modules() | {m.replace("-", "_") for m in settings.build.modules}
-            ),
+            modules=needs.wanted({*kernel.loaded_modules(), *settings.build.modules}),
             in_use=live.drivers_in_use(),
             runtime=board.runtime_values(runtime_knobs()),
             administered=sorted(board.administered()),

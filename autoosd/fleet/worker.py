@@ -88,7 +88,7 @@ class Worker:
                     self.hub.send("PUT", path, wire.Report(state="working", objects=objects))
 
         log.info("building %s", path)
-        return builder.build(config, renew)
+        return builder.build(config, renew, None if question.all_modules else question.names)
 
     def _upload(self, path: str, archive: Path) -> None:
         with archive.open("rb") as file:

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
-from autoosd.build.builder import Toolchain
+from autoosd.build.builder import Modules, Toolchain
 from autoosd.build.wire import DRIVER_NAME, MODULE_NAME, MOST_NAMES
 from autoosd.errors import AutoosdError, one_line
 from autoosd.hub import undertakings
@@ -45,7 +45,7 @@ def toolchain(db: Connection, target: str) -> Toolchain | None:
 def submit(
     hub: Hub, question: wire.Question, asker: int | None = None, spare: bool = False
 ) -> wire.Job:
-    pattern = MODULE_NAME if question.kind == "cut" else DRIVER_NAME
+    pattern = DRIVER_NAME if question.kind == "symbols" else MODULE_NAME
     if len(question.names) > MOST_NAMES or not all(map(pattern.fullmatch, question.names)):
         raise Refusal(422, "a name is malformed, or there are too many", "send them as lsmod does")
     key, turn = signing.job_key(question), hub.now() + _SPARE_DELAY * spare
@@ -166,8 +166,8 @@ class Queue(ThroughJobs):
             raise Pending
         return job.answer
 
-    def build(self, config: Config, spare: bool = False) -> wire.Job:
-        return submit(self._hub, self.question("build", config), spare=spare)
+    def build(self, config: Config, modules: Modules = None, spare: bool = False) -> wire.Job:
+        return submit(self._hub, self.build_question(config, modules), spare=spare)
 
     def again(self, key: str) -> wire.Job:
         """As it stands, and back in the queue if a builder has had an error of its own."""

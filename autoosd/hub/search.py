@@ -8,6 +8,7 @@ from typing import Literal
 
 from autoosd.agent.advisor import Advisor, Situation
 from autoosd.agent.lessons import Lesson
+from autoosd.build import baseline
 from autoosd.hub import campaigns
 from autoosd.hub.campaigns import Campaign, Trial
 from autoosd.hub.jobs import Queue
@@ -39,8 +40,8 @@ class Search:
         )
         symbols = {}
         if queue:
-            base = queue.cut(base, self.record.modules)
-            self.record.baseline = queue.build(base).key
+            base = baseline.from_stock(base, queue, self.settings.build.btf)
+            self.record.baseline = queue.build(base, self.record.modules).key
             symbols = queue.symbols(base, profile.in_use)
         forecaster = Forecaster(profile.context, symbols, administered=profile.administered)
         keep = live.reasons(profile.in_use, symbols)
@@ -69,7 +70,7 @@ class Search:
             confidence=campaigns.next_confidence(record),
         )
         if self.queue and of_kind(found.changes, "kconfig"):
-            trial.config = self.queue.build(found.config).key
+            trial.config = self.queue.build(found.config, record.modules).key
         record.trials.append(trial)
         return trial
 
@@ -133,16 +134,16 @@ class Search:
         for group in itertools.islice(groups, spare):
             assert self.queue
             fused = proposal.candidate(self._situation, self._fused(group))
-            self.queue.build(fused.config, spare=True)
+            self.queue.build(fused.config, self.record.modules, spare=True)
             self.record.built_ahead.append(list(group))
 
     def _mind_builds(self) -> None:
         for trial in self.record.trials:
             if self.queue and trial.config and not (trial.built or trial.outcome):
-                baseline = self.queue.again(self.record.baseline)
+                base = self.queue.again(self.record.baseline)
                 own = self.queue.again(trial.config)
-                trial.built = baseline.state == own.state == "done"
-                if failed := next((job for job in (own, baseline) if job.state == "failed"), None):
+                trial.built = base.state == own.state == "done"
+                if failed := next((job for job in (own, base) if job.state == "failed"), None):
                     trial.outcome, trial.cause = "failed", failed.answer
 
     def _go_on_without_culprits(self) -> None:

@@ -94,7 +94,7 @@ class KeepList:
         for group in self._groups_against(change):
             if strict or not (group.advisory or group.defence):
                 return found(group.severity, group.why)
-        # A baseline is already cut to what has been in use, so whatever could be a module counts.
+        # A tuned kernel can load all that stock could, so whatever could be a module counts.
         if _loses(change) and (change.knob in self._drivers or change.old == "m"):
             return found("warn", "it is a driver, file system or protocol that may be in use")
         return None

@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from autoosd.build import traps
+from autoosd.build import baseline, needs, traps
 from autoosd.build.sanitize import sanitize
 from autoosd.doctor import Doctor, tunable_kinds
 from autoosd.doctor.build import choose_builder
@@ -50,7 +50,7 @@ def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign
         )
     journal.show_status("examining the machine")
     kinds = _kinds(settings, request, store.directory)
-    named = {name.replace("-", "_") for name in (*settings.build.modules, *request.modules)}
+    named = {name.replace("-", "_") for name in settings.build.modules}
     advisor = _ADVISORS.get(request.purpose) or choose_advisor(settings.llm, store.directory).name
     campaign = Campaign(
         purpose=request.purpose,
@@ -70,15 +70,16 @@ def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign
     )
     seen = store.remember_modules(kernel.loaded_modules())
     if "kconfig" in kinds:
-        journal.show_status("cutting the stock config to the modules in use")
+        journal.show_status("resolving the stock config")
         builder = choose_builder(settings)
         stock = configs.read(image.stock_config(settings.stock))
-        baseline = builder.cut(stock, seen | named)
-        if settings.build.btf:
-            baseline = traps.with_btf(stock, baseline, builder)
+        config = baseline.from_stock(stock, builder, settings.build.btf)
         campaign.lost_defences = traps.lost_defences(stock, builder.resolve(sanitize(stock)))
-        campaign.baseline = store.save_config(baseline)
+        campaign.baseline = store.save_config(config)
+        # The hub has built for its own list, and any other name would take another build.
+        wanted = needs.wanted({*campaign.modules, *(() if request.modules else seen)})
+        campaign.wanted_modules = sorted({*wanted, *request.modules})
         in_use = live.drivers_in_use()
-        campaign.drivers = builder.symbols(baseline, in_use)
+        campaign.drivers = builder.symbols(config, in_use)
         campaign.keep = live.reasons(in_use, campaign.drivers)
     return campaign

@@ -159,8 +159,8 @@ class Planner:
         for trial in queued:
             trial.spend("propose", (time.monotonic() - started) / len(queued))
             if trial.config and campaign.baseline:
-                self.builder().submit(self.store.config(campaign.baseline))
-                self.builder().submit(self.store.config(trial.config))
+                for digest in (campaign.baseline, trial.config):
+                    self.builder().submit(self.store.config(digest), campaign.wanted_modules)
         for refusal in whole.refused:
             report(Event.REFUSED, f"not trying {refusal.change.setting}: {refusal.why}")
         base = _base(campaign, best)

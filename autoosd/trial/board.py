@@ -36,7 +36,7 @@ class Board(Protocol):
 
     def sleep(self, seconds: float) -> None: ...
 
-    def installed(self, config: Config) -> Kernel | None: ...
+    def installed(self, config: Config, modules: Collection[str] | None) -> Kernel | None: ...
 
     def install(
         self, bundle: Path, config: Config, modules: Collection[str], initrd: bool
@@ -143,8 +143,8 @@ class ThisMachine:
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    def installed(self, config: Config) -> Kernel | None:
-        return self._kernels.find(config)
+    def installed(self, config: Config, modules: Collection[str] | None) -> Kernel | None:
+        return self._kernels.find(config, modules)
 
     def install(
         self, bundle: Path, config: Config, modules: Collection[str], initrd: bool

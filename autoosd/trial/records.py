@@ -61,6 +61,7 @@ class Campaign(Model):
     stock_identity: str = ""
     cmdline: str
     modules: list[str] = []  # those that every built kernel must have
+    wanted_modules: list[str] | None = None  # those that are built, if not all in the config
     baseline: str | None = None  # a stored config; None while Kconfig is not being tuned
     lost_defences: list[str] = []  # that the toolchain cannot build, so no built kernel has
     keep: dict[str, str] = {}  # the symbols that this machine was seen to need, and why

@@ -68,14 +68,16 @@ class Steps:
         self._commit()
 
     def _add_kernel(self, kernels: dict[Role, Kernel], role: Role, digest: str) -> None:
-        config = self.store.config(digest)
+        config, modules = self.store.config(digest), self.campaign.wanted_modules
         doing = f"trial {self.trial.id}: building the {role} kernel"
         try:
-            kernel = self.board.installed(config)
+            kernel = self.board.installed(config, modules)
             if not kernel:
                 report(Event.BUILDING, doing, trial=self.trial.id, role=role)
                 bundle = self.builder().build(
-                    config, lambda objects: show_status(f"{doing}, {objects} objects so far")
+                    config,
+                    lambda objects: show_status(f"{doing}, {objects} objects so far"),
+                    modules,
                 )
                 initrd = self.campaign.stock.initrd is not None
                 kernel = self.board.install(bundle, config, self.campaign.modules, initrd)

@@ -11,7 +11,7 @@ from typing import TypeVar
 from urllib.parse import quote
 
 from autoosd.build import bundle
-from autoosd.build.builder import Progress, Toolchain
+from autoosd.build.builder import Modules, Progress, Toolchain
 from autoosd.build.wire import DRIVER_NAME
 from autoosd.errors import AutoosdError, KernelError
 from autoosd.kconfig import config as configs
@@ -43,10 +43,8 @@ class ThroughJobs(ABC):
     def resolve(self, config: Config) -> Config:
         return configs.parse(self.answer(self.question("resolve", config)), "a builder's answer")
 
-    def cut(self, config: Config, modules: Collection[str]) -> Config:
-        return configs.parse(
-            self.answer(self.question("cut", config, modules)), "a builder's answer"
-        )
+    def build_question(self, config: Config, modules: Modules) -> wire.Question:
+        return self.question("build", config, modules or ()).but(all_modules=modules is None)
 
     def tree(self, config: Config) -> Menu:
         return Menu.load_json(self.answer(self.question("tree", config)))
@@ -97,11 +95,11 @@ class HubBuilder(ThroughJobs):
     def answer(self, question: wire.Question) -> str:
         return self._finished(question, lambda objects: None).answer
 
-    def submit(self, config: Config) -> None:
+    def submit(self, config: Config, modules: Modules = None) -> None:
         """The hub has asked for it before it gave the lease."""
 
-    def build(self, config: Config, progress: Progress) -> Path:
-        question = self.question("build", config)
+    def build(self, config: Config, progress: Progress, modules: Modules = None) -> Path:
+        question = self.build_question(config, modules)
         job = self._finished(question, progress)
         signed = signing.is_signed(
             self._public_key, signing.job_key(question), job.answer, job.signature

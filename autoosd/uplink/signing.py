@@ -16,6 +16,8 @@ from autoosd.uplink.wire import Question
 def job_key(question: Question) -> str:
     digest = configs.digest(sanitize(configs.parse(question.config, "the request")))
     facts = [question.kind, question.target, digest, sorted(question.names)]
+    if not question.all_modules:
+        facts.append("only these modules")
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 

@@ -94,6 +94,7 @@ class Question(Model):
     target: str = Field(max_length=100)
     config: str
     names: list[str] = []
+    all_modules: bool = True  # for a build; if false, only `names` and what they need
 
 
 class Job(Model):
