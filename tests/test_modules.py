@@ -109,6 +109,22 @@ def test_a_listing_gives_kbuilds_order_whatever_its_shape():
         assert listed.named(f"m_{number}" for number in range(len(order))) == set(order)
 
 
+def test_a_directory_is_not_asked_for_the_targets_of_one_that_its_parent_lists():
+    listing = """
+module-list top ./modules.order
+module-list . drivers/modules.order
+module-list drivers drivers/input/serio/modules.order
+module-list drivers drivers/input/modules.order
+module-list drivers/input/serio drivers/input/serio/serio_raw.o
+module-list drivers/input drivers/input/evdev.o
+module-list drivers/input drivers/input/mouse/modules.order
+module-list drivers/input/mouse drivers/input/mouse/psmouse.o
+"""
+    listed = ModuleList(listing, Path("/nonexistent"))
+    strays = [("drivers/input", "drivers/input/serio/serio_raw.ko")]
+    assert list(listed.strays(listed.targets)) == strays
+
+
 def test_more_modules_join_the_installed_image(builder, kernels, tmp_path):
     config = builder.resolve(STOCK)
     kernel = kernels.install(builder.build(config, quietly, {"nic"}), config, {"nic"}, False)

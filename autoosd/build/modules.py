@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from autoosd.host import process
 
@@ -54,6 +54,21 @@ class ModuleList:
                 yield entry.removesuffix(".o") + ".ko"
             else:
                 yield from self._walk(posixpath.dirname(entry) or ".")
+
+    def strays(self, targets: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """Yield each directory that Kbuild would ask for a target that is not its own, with that.
+
+        Kbuild hands a single target to every directory whose path it starts with. drivers/Makefile
+        lists both input/ and input/serio/, so drivers/input is asked for serio_raw.ko too.
+        """
+        for target in targets:
+            for directory in map(str, PurePosixPath(target).parents):
+                entries = self._entries.get(directory)
+                if entries is None or target.removesuffix(".ko") + ".o" in entries:
+                    continue
+                below = (e.removesuffix("modules.order") for e in entries if not e.endswith(".o"))
+                if not target.startswith(tuple(below)):
+                    yield directory, target
 
     def named(self, names: Iterable[str]) -> set[str]:
         """Return the modules with these names or aliases. One that is off has none."""

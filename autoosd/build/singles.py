@@ -33,7 +33,7 @@ class SingleTargets:
         while wanted - chosen:
             chosen |= wanted
             # modpost sees only the modules of this call, and would stop at the first ten symbols.
-            self.make(["KBUILD_MODPOST_WARN=1", *sorted(chosen)])
+            self.make(["KBUILD_MODPOST_WARN=1", self._skip_strays(listed, chosen), *sorted(chosen)])
             undefined = self.kbuild.undefined_symbols(self.objects, chosen)
             undefined -= set(self._words("Module.symvers"))
             soft = (modules.soft_dependencies(self.objects / target) for target in chosen)
@@ -42,6 +42,15 @@ class SingleTargets:
             return False
         self._write_order([target for target in listed.targets if target in chosen])
         return True
+
+    def _skip_strays(self, listed: ModuleList, targets: Collection[str]) -> str:
+        """Write rules that keep each directory to its own targets. Returns make's argument."""
+        rules = (
+            f"ifeq ($(obj),{directory})\n{target[:-3]}.o {target[:-3]}.mod: ; @:\nendif\n"
+            for directory, target in listed.strays(sorted(targets))
+        )
+        files.write_text(path := self.objects / "strays.mk", "".join(rules))
+        return f"MAKEFILES={path}"
 
     def _words(self, name: str) -> list[str]:
         return (files.read_attribute(self.objects / name) or "").split()

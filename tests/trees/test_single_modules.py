@@ -12,9 +12,11 @@ pytestmark = pytest.mark.long
 BUILT_IN = """
 64BIT EXPERT EMBEDDED CC_OPTIMIZE_FOR_SIZE KERNEL_GZIP BLOCK MISC_FILESYSTEMS UNWINDER_GUESS CRYPTO
 MODULES MODVERSIONS MODULE_SIG MODULE_SIG_ALL MODULE_SIG_SHA256 MODULE_COMPRESS MODULE_COMPRESS_XZ
-MODULE_COMPRESS_ALL
+MODULE_COMPRESS_ALL INPUT
 """
-MODULAR = "VFAT_FS MSDOS_FS MINIX_FS NLS_CODEPAGE_437 CRYPTO_XTS CRYPTO_ECB CRYPTO_CBC"
+MODULAR = (
+    "VFAT_FS MSDOS_FS MINIX_FS NLS_CODEPAGE_437 CRYPTO_XTS CRYPTO_ECB CRYPTO_CBC SERIO SERIO_RAW"
+)
 
 
 def quietly(objects):
@@ -29,7 +31,8 @@ def test_modules_are_built_singly_and_added_to_the_same_image(series, tmp_path):
     config = builder.complete(fragment | {f"CONFIG_{name}": "m" for name in MODULAR.split()})
 
     # vfat needs symbols of fat and nls_base, and xts has a soft dependency on ecb.
-    names = {"vfat", "crypto-xts", "btrfs"}
+    # Two directories would make serio_raw, and btrfs is off.
+    names = {"vfat", "crypto-xts", "serio_raw", "btrfs"}
     kernel = kernels.install(builder.build(config, quietly, names), config, {"vfat"}, False)
     folder = tmp_path / "lib/modules" / kernel.release
 
@@ -40,7 +43,7 @@ def test_modules_are_built_singly_and_added_to_the_same_image(series, tmp_path):
         place = ["-d", tmp_path, "-S"] if tool == "modprobe" else ["-b", tmp_path, "-k"]
         return process.run([tool, *place, kernel.release, *arguments])
 
-    assert {"vfat", "fat", "nls_base", "xts"} <= installed()
+    assert {"vfat", "fat", "nls_base", "xts", "serio", "serio_raw"} <= installed()
     assert not {"msdos", "minix", "cbc"} & installed()
     assert re.search(r"/ecb\.ko|builtin ecb", kmod("modprobe", "--show-depends", "xts"))
     assert kernels.find(config, {"vfat"}) == kernel
