@@ -15,8 +15,9 @@ from autoosd.settings import SecuritySettings, Settings
 from autoosd.trial.records import Campaign, Trial
 from autoosd.world.snapshot import Snapshot
 
-# Over the months services come and go, and boards move to other networks. These seldom change.
-_LASTING = ("link:", "mount:")
+# Over the months services come and go, and boards move to other networks. These seldom change,
+# and a gateway counts only while it is routed to.
+_LASTING = ("link:", "mount:", "gateway:")
 PROVE_AGAIN = "`autoosctl reprove` tries the same changes again"
 
 

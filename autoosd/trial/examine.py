@@ -5,7 +5,7 @@ import time
 from autoosd.host import kernel, systemd
 from autoosd.settings import HealthSettings
 from autoosd.watchdog import arming
-from autoosd.world import health, snapshot
+from autoosd.world import gateways, health, snapshot
 from autoosd.world.snapshot import Snapshot
 
 
@@ -24,6 +24,7 @@ def settled_snapshot(rules: HealthSettings) -> Snapshot:
     """One of a machine that is still starting would ask too little of the next kernel."""
     await_start_up(rules)
     taken = snapshot.lasting()
+    taken.entries |= gateways.answering()
     taken.boot_id, taken.logged = kernel.boot_id(), health.log_end()
     return taken
 
@@ -40,6 +41,7 @@ def ailments(before: Snapshot, rules: HealthSettings) -> list[str]:
             found = health.regressions(before, snapshot.for_health_check(), rules.ignore)
             if arming.current_lease() and arming.held_since() is None:
                 found.append("the guard does not hold the watchdog")
+            found = found or health.silent_gateways(before, rules.ignore)
             if not found and (probe := next(health.failed_probes(rules), None)):
                 found.append(probe)
             if not found or time.monotonic() > deadline:

@@ -10,6 +10,7 @@ from pathlib import Path
 from autoosd.host import hooks, process
 from autoosd.host.network import split_address
 from autoosd.settings import SETTINGS_DIR, HealthSettings
+from autoosd.world import gateways
 from autoosd.world.snapshot import Snapshot
 
 SCRIPTS = SETTINGS_DIR / "health.d"
@@ -35,9 +36,14 @@ def regressions(before: Snapshot, after: Snapshot, ignore: Sequence[str] = ()) -
     for entry in sorted({*before.entries, *after.entries}):
         was, now = before.entries.get(entry), after.entries.get(entry)
         harmless = was in (now, "failed") or (was is None and now != "failed")
-        if not harmless and not _ignored(entry, ignore):
+        if not (harmless or entry.startswith(gateways.PREFIX) or _ignored(entry, ignore)):
             found.append(f"{entry} was {was or 'absent'} and is {now or 'gone'}")
     return found
+
+
+def silent_gateways(before: Snapshot, ignore: Sequence[str] = ()) -> list[str]:
+    """Apart from `regressions`, as these take packets and time to find."""
+    return gateways.silent({e: how for e, how in before.entries.items() if not _ignored(e, ignore)})
 
 
 def kernel_log(since: int = 0, device: str = "/dev/kmsg") -> Iterator[str]:
