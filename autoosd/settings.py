@@ -21,6 +21,7 @@ SETTINGS_DIR = Path("/etc/autoosd")
 STATE_DIR = Path("/var/lib/autoosd")
 CACHE_DIR = Path("/var/cache/autoosd")
 SuiteName = Literal["quick", "unixbench", "lmbench", "workload", "boot-time", "footprint"]
+Means = Literal["nowayout", "stop_on_reboot=0", "unbind", "late hand-over", "early feeder"]
 _LEAST_PROMPT_TOKENS = 1500
 _HINT = "docs/settings.md lists every setting"
 
@@ -118,6 +119,8 @@ class StockSettings(Model):
 class WatchdogSettings(Model):
     timeout_seconds: int = Field(default=300, ge=30, le=600)
     device: str | None = None
+    longest_seconds: int | None = Field(default=None, ge=8)
+    means: list[Means] = []
 
 
 class HealthSettings(Model):

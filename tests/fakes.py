@@ -2,7 +2,7 @@
 
 import functools
 import random
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from autoosd.agent.builtin import CatalogAdvisor
@@ -27,8 +27,8 @@ from autoosd.world.survey import Survey
 
 STOCK = Kernel(release="6.1.0", image="/boot/vmlinuz")
 RECIPES = [
-    Recipe(device="chip", module="chip", timeout=60, leave_running=True),
-    Recipe(device="chip", module="chip", timeout=60, lock=True),
+    Recipe(device="chip", module="chip", timeout=60, lease_seconds=100, leave_running=True),
+    Recipe(device="chip", module="chip", timeout=60, lease_seconds=100, lock=True),
 ]
 CONFIG = {
     "CONFIG_PSI": "y",
@@ -92,7 +92,10 @@ class FakeBoard:
         self.kernels, self.runtime = {}, {}
         self.entered = []
         self.identity, self.stock_identity, self.lapsed = "board", "stock", False
-        self.bites_after = lambda recipe, words: 60  # the uptime at which an unfed timer fires
+        # The uptime at which an unfed timer fires.
+        self.bites_after = lambda recipe, words: recipe.timeout
+        self.resets, self.drill_record = lambda recipe: True, None
+        self.values_guarded = False
         self.in_the_way = lambda: None
         self.left = lambda boot: Evidence(reached=_REACHED[boot.phase], watchdog_bit=True)
         self.drills, self.hooks = [], []
@@ -137,6 +140,23 @@ class FakeBoard:
     def fed_since(self):
         return 10
 
+    def test_reset(self):
+        self.before_effect()
+        self.drills.append("reset")
+        drill = self.drill_record.load()
+        drill.attempt.armed = True
+        drill.attempt.lived = 0 if self.resets(drill.recipe) else 30
+        self.drill_record.save(drill)
+        self.reset()
+
+    @contextmanager
+    def guard_values(self):
+        self.values_guarded = True
+        try:
+            yield
+        finally:
+            self.values_guarded = False
+
     def obstacle(self, reboots=True):
         return self.in_the_way()
 
@@ -160,6 +180,7 @@ class FakeBoard:
         self.values = [change.setting for change in changes]
         self.timer = undo_after
         if self.values and self.hangs(self.words):
+            assert self.armed or self.values_guarded or self.expects_champion, "nothing resets it"
             raise Reset
         self.before_effect()
 
@@ -267,6 +288,7 @@ class World:
             }
         )
         with self.store() as store:
+            self.board.drill_record = store.drill
             baseline = store.save_config(self.builder.resolve(CONFIG)) if kconfig else None
             facts = {"objective": "throughput", "advisor": "catalog", "started": 0, "cmdline": "ro"}
             store.save(Campaign(stock=STOCK, stock_identity="stock", baseline=baseline, **facts))

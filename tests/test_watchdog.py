@@ -1,57 +1,18 @@
-"""The logic around the watchdog. The device itself is opened only in the lab's guests."""
+"""The lease, the guard's logic and the early feeder's archive. Only guests open a watchdog."""
+
+import lzma
+import subprocess
+from types import SimpleNamespace
 
 import pytest
 
-from autoosd.errors import AutoosdError
-from autoosd.settings import WatchdogSettings
-from autoosd.watchdog import lease
-from autoosd.watchdog.device import devices, find_device
+from autoosd.errors import KernelError
+from autoosd.host import process, systemd
+from autoosd.kexec.image import Kernel
+from autoosd.watchdog import feeder, guard, lease
+from autoosd.watchdog.device import Device
 from autoosd.watchdog.guard import feed_until_lapse
-from autoosd.watchdog.recipe import recipes, usable, without_driver
-
-
-def sysfs(folder, *identities):
-    for number, identity in enumerate(identities):
-        (folder / f"watchdog{number}/device").mkdir(parents=True)
-        if identity:
-            (folder / f"watchdog{number}/identity").write_text(f"{identity}\n")
-            (folder / f"drivers/{identity}-driver").mkdir(parents=True)
-            link = folder / f"watchdog{number}/device/driver"
-            link.symlink_to(folder / f"drivers/{identity}-driver")
-    return folder
-
-
-def test_the_device_is_found_by_its_name_whatever_its_number(tmp_path):
-    sysfs(tmp_path, "Software Watchdog", "iTCO_wdt", 'New "chip" v2')
-    assert find_device("iTCO_wdt", tmp_path).node.name == "watchdog1"
-    assert [d.name for d in usable(devices(tmp_path), None)] == ["New__chip__v2", "iTCO_wdt"]
-    assert [d.name for d in usable(devices(tmp_path), 'New "chip" v2')] == ["New__chip__v2"]
-
-
-@pytest.mark.parametrize(
-    ("identities", "wanted", "message"),
-    [
-        ((), None, "there is no watchdog; load the driver"),
-        (("Software Watchdog",), None, "softdog, which dies with the kernel; load the driver"),
-        (("Software Watchdog",), "Software Watchdog", "softdog"),
-        ((None,), None, "CONFIG_WATCHDOG_SYSFS"),
-        (("DA9063 Watchdog",), None, "may switch the board off"),
-        (("iTCO_wdt",), "other", "set watchdog.device to iTCO_wdt"),
-    ],
-)
-def test_some_watchdogs_are_not_worth_a_drill(tmp_path, identities, wanted, message):
-    with pytest.raises(AutoosdError, match=message):
-        usable(devices(sysfs(tmp_path, *identities)), wanted)
-
-
-def test_an_unknown_chip_gets_every_recipe_within_its_longest_timeout(tmp_path):
-    (device,) = devices(sysfs(tmp_path, "novel"))
-    (device.sysfs / "max_timeout").write_text("128\n")
-    found = recipes(device, WatchdogSettings())
-    assert len({(recipe.lock, recipe.leave_running) for recipe in found}) == 3
-    assert {"novel_driver.heartbeat=128", "watchdog.open_timeout=128"} < {
-        *found[0].boot_parameters()
-    }
+from autoosd.watchdog.recipe import Recipe, without_driver
 
 
 def test_a_built_in_driver_is_kept_out_by_its_initcall(tmp_path):
@@ -66,11 +27,16 @@ def test_a_built_in_driver_is_kept_out_by_its_initcall(tmp_path):
 
 
 def test_a_boot_starts_with_the_lease_from_its_command_line(tmp_path):
-    path, terms = tmp_path / "lease", lease.Lease("i6300esb", 90, 1234.5)
+    path, first = tmp_path / "lease", lease.Lease("i6300esb", 16, 600)
+    line = " ".join(["ro", *first.boot_parameters()])
     assert lease.current("ro quiet", path) is None
-    assert lease.current(f"ro {terms.boot_parameter}", path) == lease.Lease("i6300esb", 90, 180)
-    terms.write(path)
-    assert lease.current(f"ro {terms.boot_parameter}", path) == terms
+    assert lease.current(line, path) == first
+    (later := lease.Lease("i6300esb", 16, 1234.5)).write(path)
+    assert lease.current(line, path) == later
+
+
+def test_a_boot_that_is_given_no_deadline_has_two_timeouts(tmp_path):
+    assert lease.current("autoosd.watchdog=chip:90", tmp_path / "lease").deadline == 180
 
 
 def test_the_guard_feeds_until_the_latest_deadline_and_no_longer():
@@ -87,3 +53,80 @@ def test_the_guard_feeds_until_the_latest_deadline_and_no_longer():
 def test_a_lease_for_good_survives_its_file_and_ends_the_guards_loop(tmp_path):
     lease.Lease("chip", 60, lease.FOR_GOOD).write(tmp_path / "lease")
     feed_until_lapse(pytest.fail, lambda: lease.current("", tmp_path / "lease").deadline)
+
+
+@pytest.mark.parametrize(
+    ("asked", "loaded", "works", "done"),
+    [
+        (True, True, True, ["feed", "unbind"]),
+        (True, True, False, ["feed", "unload"]),
+        (True, False, True, []),  # the driver may be what restarts or switches off the board
+        (False, True, True, []),
+    ],
+)
+def test_at_the_last_kill_the_guard_unbinds_or_cancels_the_jump(
+    tmp_path, monkeypatch, asked, loaded, works, done
+):
+    def abandon_timer(device):
+        if not works:
+            raise PermissionError
+        steps.append("unbind")
+
+    steps = []
+    monkeypatch.setattr(lease, "UNBIND", tmp_path if asked else tmp_path / "none")
+    monkeypatch.setattr("autoosd.kexec.sysfs.is_loaded", lambda: loaded)
+    monkeypatch.setattr("autoosd.kexec.home.unload", lambda: steps.append("unload"))
+    monkeypatch.setattr("autoosd.watchdog.binding.abandon_timer", abandon_timer)
+    with pytest.raises(SystemExit):
+        guard._end(SimpleNamespace(device=None, feed=lambda: steps.append("feed")))
+    assert steps == done
+
+
+@pytest.mark.parametrize(
+    ("timeouts", "touches"),
+    [({}, False), ({"RuntimeWatchdogUSec": "20s"}, True), ({"KExecWatchdogUSec": "1min"}, True)],
+)
+def test_pid_1_is_kept_away_from_the_watchdog_at_a_kexec_too(monkeypatch, timeouts, touches):
+    def systemctl(*words):
+        return timeouts.get(words[-1].removeprefix("--property="), "0") + "\n"
+
+    monkeypatch.setattr(systemd, "systemctl", systemctl)
+    assert systemd.touches_watchdog() == touches
+
+
+def test_the_feeder_comes_before_the_initramfs_with_the_targets_driver(tmp_path, monkeypatch):
+    real_run = process.run
+
+    def run(argv, **options):
+        if argv[0] != "modprobe":
+            return real_run(argv, **options)
+        assert "--set-version=6.1.0-next" in argv
+        return f"insmod {tmp_path}/watchdog.ko \ninsmod {tmp_path}/acme-wdt.ko.xz x=1\n"
+
+    monkeypatch.setattr(process, "run", run)
+    contents = {"watchdog.ko": b"core", "acme-wdt.ko.xz": lzma.compress(b"driver")}
+    contents |= {"identity": b"Acme timer\n", "initrd": b"original", "image": b""}
+    for name, content in contents.items():
+        (tmp_path / name).write_bytes(content)
+    target = Kernel(release="6.1.0-next", image=f"{tmp_path}/image", initrd=f"{tmp_path}/initrd")
+    recipe = Recipe(device="Acme", module="acme_wdt", timeout=70, longest=16, lease_seconds=300)
+    facts = ("ro rdinit=/sbin/own", recipe, Device("Acme", tmp_path), tmp_path / "cache")
+    with feeder.added_to(target, *facts) as kernel, open(kernel.initrd, "rb") as file:  # noqa: PTH123
+        archive = file.read()
+    assert archive.endswith(b"original")
+    assert len(archive.removesuffix(b"original")) % 4 == 0  # or the kernel would stop there
+    subprocess.run(["cpio", "--extract", "--quiet"], input=archive, cwd=tmp_path, check=True)
+    found = {p.name: p.read_bytes() for p in (tmp_path / "autoosd").iterdir() if p.is_file()}
+    assert found.pop("feeder").startswith(b"\x7fELF")
+    assert found == {
+        "init": b"/sbin/own",
+        "identity": b"Acme timer",
+        "timeout": b"16",
+        "deadline": b"70",
+        "0.ko": b"core",
+        "0.options": b"open_timeout=70",
+        "1.ko": b"driver",
+        "1.options": b"heartbeat=16",
+    }
+    with pytest.raises(KernelError, match="corrupt"):
+        feeder.added_to(target.but(checksum=1), *facts).__enter__()

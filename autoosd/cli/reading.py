@@ -84,7 +84,9 @@ def _drill_summary(drill: Drill) -> str:
     if drill.stage != "passed":
         return "; ".join([drill.stage, *drill.failures])
     fed, *resets = drill.seconds.values()
-    return f"passed by {drill.recipe}; a boot needs {fed:.0f} s and gets {min(resets):.0f}"
+    # Under a short counter, only a boot whose driver has probed is given any time.
+    allowed = resets[0] if drill.recipe.is_short else min(resets)
+    return f"passed by {drill.recipe}; a boot needs {fed:.0f} s and gets {allowed:.0f}"
 
 
 def _drill_data(drill: Drill) -> dict[str, Any]:

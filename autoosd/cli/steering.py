@@ -38,7 +38,7 @@ def resume(arguments: Namespace) -> Reply:
 
 
 def drill(arguments: Namespace) -> Reply:
-    arming.possible_recipes(load_settings(arguments.settings).watchdog)  # refuse here, if at all
+    arming.possible_recipes(load_settings(arguments.settings))  # refuse here, if at all
     control.request(arguments.state_dir, Request(purpose="drill"))
-    text = "The drill has begun, and reboots the machine five times. See `autoosctl status`."
+    text = "The drill has begun, and reboots the machine six times. See `autoosctl status`."
     return Reply({"status": "active"}, text)

@@ -15,8 +15,8 @@ class WatchdogChecks:
     last_drill: Drill | None
 
     def watchdog(self) -> str:
-        recipes = arming.possible_recipes(self.settings.watchdog)
-        return ", ".join(sorted({recipe.module for recipe in recipes}))
+        recipes = arming.possible_recipes(self.settings)
+        return "; ".join(dict.fromkeys(map(str, recipes)))
 
     def drill(self) -> str:
         drill = self.last_drill

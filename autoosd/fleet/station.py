@@ -23,6 +23,7 @@ from autoosd.trial.board import Board, ThisMachine
 from autoosd.trial.records import Request
 from autoosd.trial.store import Store
 from autoosd.uplink.wire import Profile
+from autoosd.watchdog.chips import driver_modules
 from autoosd.world.snapshot import Snapshot
 
 
@@ -67,6 +68,7 @@ class ThisStation:
             f"{psutil.cpu_count()} processors, {psutil.virtual_memory().total / (1 << 30):.0f} GiB"
         )
         context = board.context()
+        modules = kernel.loaded_modules() | driver_modules(settings.watchdog.device)
         return Profile(
             hardware=f"{hardware.model()} {os.uname().machine}, {size}".strip()[:500],
             stock=image.stock_identity(settings.stock),
@@ -77,7 +79,7 @@ class ThisStation:
             objective=settings.campaign.objective,
             target=source_target(settings),
             kinds=kinds,
-            modules=needs.wanted({*kernel.loaded_modules(), *settings.build.modules}),
+            modules=needs.wanted({*modules, *settings.build.modules}),
             in_use=live.drivers_in_use(),
             runtime=board.runtime_values(runtime_knobs()),
             administered=sorted(board.administered()),

@@ -1,14 +1,15 @@
 """One record in a versioned JSON file of its own, which a unit's condition can test for."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic
+from typing import Any, Generic
 
 from autoosd.errors import AutoosdError, refuse_newer
 from autoosd.host import files
 from autoosd.schema import M, SchemaError, parse_json
 
-_VERSION = 1
+Migration = Callable[[dict[str, Any]], None]  # changes parsed JSON into the next version's
 
 
 @dataclass(frozen=True)
@@ -16,11 +17,16 @@ class Document(Generic[M]):
     path: Path
     model: type[M]
     private: bool = False
+    migrations: Sequence[Migration] = ()  # the first takes version 1
 
     def load(self) -> M | None:
         try:
             data = parse_json(self.path.read_bytes())
-            refuse_newer(self.path, data, _VERSION)
+            refuse_newer(self.path, data, 1 + len(self.migrations))
+            for version, migrate in enumerate(self.migrations, start=1):
+                if isinstance(data, dict) and data.get("version") == version:
+                    migrate(data)
+                    data["version"] = version + 1
             return self.model.load(data)
         except FileNotFoundError:
             return None

@@ -8,6 +8,8 @@ from autoosd.host.files import read_attribute, write_text
 
 DAEMON_UNIT = "autoosd.service"
 GUARD_UNIT = "autoosd-guard.service"
+RESET_TEST_UNIT = "autoosd-reset-test.service"
+RUNTIME_GUARD_UNIT = "autoosd-runtime-guard.service"
 RESUME_UNIT = "autoosd-resume.service"
 RESTORE_UNIT = "autoosd-restore.service"
 NOTIFY_UNIT = "autoosd-notify.service"
@@ -86,8 +88,13 @@ def firmware_seconds() -> float:
     return _manager_seconds("FirmwareTimestampMonotonic")
 
 
-def _manager_seconds(name: str) -> float:
-    query = ("show", "--value", f"--property={name}")
+def early_boot_seconds() -> float:
+    """From the kernel's start until the file systems are mounted and udev runs; 0 if unknown."""
+    return _manager_seconds("ActiveEnterTimestampMonotonic", "sysinit.target")
+
+
+def _manager_seconds(name: str, *unit: str) -> float:
+    query = ("show", "--value", f"--property={name}", *unit)
     text = systemctl(*query, check=False).strip() if is_init() else ""
     return int(text) / 1e6 if text.isdigit() else 0
 
@@ -98,8 +105,21 @@ def is_service(unit: str) -> bool:
     return any(group.endswith(f"/{unit}") for group in groups)
 
 
+def is_active(unit: str) -> bool:
+    return systemctl("is-active", unit, check=False).strip() == "active"
+
+
+def _is_set(timeout: str) -> bool:
+    return systemctl("show", "--value", f"--property={timeout}").strip() not in ("0", "")
+
+
 def holds_watchdog() -> bool:
-    return systemctl("show", "--value", "--property=RuntimeWatchdogUSec").strip() not in ("0", "")
+    return _is_set("RuntimeWatchdogUSec")
+
+
+def touches_watchdog() -> bool:
+    """Whether PID 1 holds the watchdog, or would open it and set its own timeout at a kexec."""
+    return holds_watchdog() or _is_set("KExecWatchdogUSec")
 
 
 def release_watchdog() -> None:

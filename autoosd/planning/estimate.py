@@ -10,9 +10,10 @@ from autoosd.build.native import BUILD_SPACE_MIB
 from autoosd.knobs import Kind
 from autoosd.settings import Settings
 from autoosd.trial.records import Trial
+from autoosd.watchdog.choice import sized_timeout
 
 _KERNELS: dict[Kind, int] = {"sysctl": 2, "cmdline": 2, "kconfig": 3}
-_DRILL_JUMPS, _DRILL_RESETS = 3, 2
+_DRILL_JUMPS, _DRILL_RESETS = 3, 3
 _KERNEL_MIB = 3 * 150  # the baseline, the champion and a candidate, each with modules and initramfs
 _SOURCE_MIB = 1500
 # Nine trials in ten prove a gain that is this many times the reach of its interval.
@@ -78,10 +79,11 @@ def estimate(
             head_start = 0
 
     if not drilled and set(kinds) != {"sysctl"}:
-        waits = settings.watchdog.timeout_seconds + pace.reboot
+        # The first reset comes within seconds, and the others after a timeout.
+        waits = (_DRILL_RESETS - 1) * sized_timeout(pace.jump / 2, settings.watchdog)
         cost.reboots = _DRILL_JUMPS + _DRILL_RESETS
         cost.seconds = cost.down_seconds = head_start = (
-            _DRILL_JUMPS * pace.jump + _DRILL_RESETS * waits
+            _DRILL_JUMPS * pace.jump + _DRILL_RESETS * pace.reboot + waits
         )
     trials = 0
     for kind in itertools.islice(itertools.cycle(kinds), len(kinds) * budget.trials):

@@ -19,6 +19,7 @@ from autoosd.settings import Settings
 from autoosd.trial import board
 from autoosd.trial.records import Campaign, Request
 from autoosd.trial.store import Store
+from autoosd.watchdog.chips import driver_modules
 
 _ADVISORS = {"try": "user", "reprove": "last champion", "sample": "hub"}
 
@@ -51,6 +52,7 @@ def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign
     journal.show_status("examining the machine")
     kinds = _kinds(settings, request, store.directory)
     named = {name.replace("-", "_") for name in settings.build.modules}
+    named |= driver_modules(settings.watchdog.device)
     advisor = _ADVISORS.get(request.purpose) or choose_advisor(settings.llm, store.directory).name
     campaign = Campaign(
         purpose=request.purpose,

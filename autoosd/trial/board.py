@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,8 +22,8 @@ from autoosd.trial import evidence, examine, manners
 from autoosd.trial.evidence import Evidence
 from autoosd.trial.machine import Obstacle, Running
 from autoosd.trial.records import Boot
-from autoosd.watchdog import arming
-from autoosd.watchdog.device import devices
+from autoosd.watchdog import arming, binding, runtime_guard
+from autoosd.watchdog.device import devices, lookup
 from autoosd.watchdog.recipe import Recipe, without_driver
 from autoosd.world import health, snapshot, survey, system
 from autoosd.world.snapshot import Snapshot
@@ -51,6 +52,12 @@ class Board(Protocol):
     def has_watchdog(self, recipe: Recipe) -> bool: ...
 
     def fed_since(self) -> float | None: ...
+
+    def test_reset(self) -> None:
+        """Start a reboot that waits, once the services have stopped, for the watchdog."""
+
+    def guard_values(self) -> AbstractContextManager[None]:
+        """Have the watchdog, if there is one, reset a kernel that freezes in the block."""
 
     def obstacle(self, reboots: bool = True) -> Obstacle | None: ...
 
@@ -121,9 +128,11 @@ def running() -> Running:
 def machine_identity(settings: Settings) -> str:
     """All that a drill depends on."""
     watchdog = settings.watchdog
-    present = sorted(device.name for device in devices() if device.is_hardware)
-    facts = (image.stock_identity(settings.stock), hardware.model(), *present)
-    return " | ".join([*facts, f"{watchdog.device} {watchdog.timeout_seconds}"])
+    present = [d.name for d in devices() if d.is_hardware and not binding.was_loaded_here(d)]
+    facts = [image.stock_identity(settings.stock), hardware.model(), *sorted(present)]
+    facts.append(f"{watchdog.device} {watchdog.timeout_seconds}")
+    facts += [str(value) for value in (watchdog.longest_seconds, watchdog.means) if value]
+    return " | ".join(facts)
 
 
 class ThisMachine:
@@ -155,16 +164,22 @@ class ThisMachine:
         self._kernels.remove_all_but(keep)
 
     def recipes(self) -> list[Recipe]:
-        return arming.possible_recipes(self._settings.watchdog)
+        return arming.possible_recipes(self._settings)
 
     def without_driver(self, recipe: Recipe) -> list[str]:
         return without_driver(recipe.module)
 
     def has_watchdog(self, recipe: Recipe) -> bool:
-        return any(device.name == recipe.device for device in devices())
+        return lookup(recipe.device) is not None
 
     def fed_since(self) -> float | None:
         return arming.held_since()
+
+    def test_reset(self) -> None:
+        arming.reboot_by_watchdog()
+
+    def guard_values(self) -> AbstractContextManager[None]:
+        return runtime_guard.running(self._settings.watchdog)
 
     def obstacle(self, reboots: bool = True) -> Obstacle | None:
         return manners.obstacle(self._settings.manners, reboots=reboots)
@@ -220,10 +235,11 @@ class ThisMachine:
     def jump(
         self, target: Kernel, stock_cmdline: str, parameters: Sequence[str], recipe: Recipe
     ) -> None:
-        arming.guarded_jump(target, stock_cmdline, parameters, recipe)
+        cache_dir = self._settings.build.cache_dir
+        arming.guarded_jump(target, stock_cmdline, parameters, recipe, cache_dir)
 
     def cancel_jump(self) -> None:
-        home.unload()
+        arming.cancel()
 
     def claim(self, seconds: float) -> None:
         arming.set_deadline(seconds + self._settings.watchdog.timeout_seconds)

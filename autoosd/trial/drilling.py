@@ -13,6 +13,7 @@ from autoosd.watchdog.drill import Attempt, Drill
 from autoosd.watchdog.lease import UNFED_PARAMETER
 
 _PURPOSE = {
+    "reset": "the watchdog must reset the machine, before any jump",
     "healthy": "a healthy boot must live",
     "after-probe": "the watchdog must reset a boot in which its driver has probed",
     "before-probe": "the watchdog must reset a boot in which its driver never probes",
@@ -34,6 +35,9 @@ class Drilling:
         drill.attempt = Attempt(nonce=secrets.token_hex(8), origin=running.boot_id)
         self.store.drill.save(drill)
         report(Event.DRILL, f"drill of {drill.recipe}: {_PURPOSE[drill.stage]}", stage=drill.stage)
+        if drill.stage == "reset":
+            self.board.test_reset()
+            return True
         parameters = [f"autoosd.drill={drill.stage}", f"{NONCE_PARAMETER}={drill.attempt.nonce}"]
         if drill.stage != "healthy":
             parameters.append(UNFED_PARAMETER)
@@ -55,6 +59,8 @@ class Drilling:
         if running.boot_id == attempt.origin:
             self.board.cancel_jump()
             drill.retry("the jump did not happen", "see `journalctl -u autoosd`")
+        elif drill.stage == "reset":
+            drill.note_reset_test()
         elif running.nonce != attempt.nonce or attempt.boot_id not in (None, running.boot_id):
             if attempt.boot_id and self.board.lease_lapsed(attempt.boot_id):
                 drill.retry(

@@ -36,7 +36,8 @@ def return_to_service(store: Store) -> None:
 
 def expect_reboot(store: Store, campaign: Campaign, cause: str) -> None:
     """So that the reboot is neither held against a kernel nor credited to the watchdog."""
-    if (drill := store.drill.load()) and drill.attempt:
+    # The reset test is itself part of a reboot, and records whether it ran.
+    if (drill := store.drill.load()) and drill.attempt and drill.stage != "reset":
         drill.attempt = drill.healthy_boot = None
         store.drill.save(drill)
     campaign.working_in = None

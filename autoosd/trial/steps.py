@@ -131,14 +131,15 @@ class Steps:
         role = trial.schedule[trial.measured]
         turn = Boot(role=role, nonce="none", origin=boot_id, jumped_at=time.time())
         turn.phase, turn.boot_id, turn.old_pstore = "checking", boot_id, self.board.pstore_marks()
-        trial.boots.append(turn)
-        self._commit()
-        try:
-            self.check()
-            if turn.open:
-                self.measure()
-        finally:
-            self.board.restore_values()
+        with self.board.guard_values():
+            trial.boots.append(turn)
+            self._commit()
+            try:
+                self.check()
+                if turn.open:
+                    self.measure()
+            finally:
+                self.board.restore_values()
 
     def arrive(self) -> None:
         boot = self._count_jump()

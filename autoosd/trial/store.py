@@ -14,7 +14,7 @@ from autoosd.kconfig.config import Config
 from autoosd.schema import M, SchemaError
 from autoosd.trial.evidence import Evidence
 from autoosd.trial.records import Campaign, Request, Trial
-from autoosd.watchdog.drill import Drill
+from autoosd.watchdog import drill
 
 FORMAT_VERSION = 1
 _RESERVE_BYTES = 4 << 20
@@ -44,7 +44,7 @@ class Store:
     def __init__(self, directory: Path, writable: bool = False) -> None:
         self.directory = directory
         self._marker, self._reserve = directory / "active", directory / "reserve"
-        self.drill = Document(directory / "drill.json", Drill)
+        self.drill = drill.stored(directory)
         self.request = Document(directory / "request.json", Request)
         self._db = database.connect(directory / "state.sqlite", FORMAT_VERSION, _TABLES, writable)
 

@@ -1,5 +1,6 @@
 """Arming the watchdog by a recipe, and jumping under it."""
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,15 +9,18 @@ from pathlib import Path
 from autoosd.errors import AutoosdError
 from autoosd.host import cmdline, files, kernel, process, systemd
 from autoosd.host.arch import this_arch
-from autoosd.kexec import home, jump
+from autoosd.kexec import home, image, jump
 from autoosd.kexec.image import Kernel
-from autoosd.settings import WatchdogSettings
-from autoosd.watchdog import lease
-from autoosd.watchdog.device import Device, devices, find_device
+from autoosd.settings import Settings
+from autoosd.watchdog import binding, choice, feeder, lease
+from autoosd.watchdog.chips import usable_chips
+from autoosd.watchdog.choice import CORE_HINT
+from autoosd.watchdog.device import SYSFS, Device, find_device, lookup
+from autoosd.watchdog.drivers import IPMI
 from autoosd.watchdog.lease import Lease
-from autoosd.watchdog.recipe import CORE_HINT, Recipe, recipes, usable
+from autoosd.watchdog.recipe import Recipe
 
-_CORE = Path("/sys/module/watchdog")
+_CORE = SYSFS / "module/watchdog"
 _PATIENCE_SECONDS = 60
 
 
@@ -28,29 +32,48 @@ def _core_stops_timer() -> bool:
     return files.read_attribute(_CORE / "parameters/stop_on_reboot") != "0"
 
 
-def _core_is_stubborn() -> bool:
-    """It would stop the timer at the jump, and is built in, so it cannot be told otherwise."""
-    return _core_stops_timer() and not (_CORE / "initstate").exists()
+def _core_is_built_in() -> bool:
+    return _CORE.exists() and not (_CORE / "initstate").exists()
 
 
-def possible_recipes(settings: WatchdogSettings) -> list[Recipe]:
-    """All that this machine could try, the likeliest first."""
-    candidates = usable(devices(), settings.device)
-    free = [d for d in candidates if not d.active or current_lease() or systemd.holds_watchdog()]
-    if not free:
-        raise AutoosdError(
-            f"another program holds {candidates[0].node}", "stop the watchdog daemon"
-        )
-    found = [recipe for device in free for recipe in recipes(device, settings)]
-    found = [recipe for recipe in found if not (recipe.leave_running and _core_is_stubborn())]
-    if not found:
-        raise AutoosdError("this kernel would stop the watchdog at the jump", CORE_HINT)
-    return found
+def _can_be_taken() -> bool:
+    """Whether whoever feeds a running timer will let the guard have it."""
+    return bool(
+        current_lease() or systemd.holds_watchdog() or systemd.is_active(systemd.RUNTIME_GUARD_UNIT)
+    )
+
+
+def possible_recipes(settings: Settings) -> list[Recipe]:
+    """Return all that this machine could try, the likeliest first, or raise why there is none."""
+    chips = usable_chips(settings.watchdog.device)
+    held = [chip.device for chip in chips if chip.device and chip.device.active]
+    if held and not _can_be_taken():
+        # The IPMI driver would have to take /dev/watchdog from that program.
+        chips = [chip for chip in chips if chip.device not in held and chip.module != IPMI]
+        if not chips:
+            raise AutoosdError(f"another program holds {held[0].node}", "stop the watchdog daemon")
+    stock = image.stock_kernel(settings.stock, needed=False)
+    facts = choice.Facts(
+        version=tuple(map(int, re.findall(r"\d+", kernel.release())[:2])),
+        boot_seconds=systemd.early_boot_seconds(),
+        can_leave_running=not (_core_stops_timer() and _core_is_built_in()),
+        no_feeder=feeder.lacks(stock, settings.build.cache_dir),
+        ipmi_action=files.read_attribute(SYSFS / "module" / IPMI / "parameters/action"),
+    )
+    return choice.recipes(chips, facts, settings.watchdog)
+
+
+def take_device(recipe: Recipe) -> Device:
+    """On stock, have the device ready for the guard: its driver loaded, and nobody holding it."""
+    if systemd.touches_watchdog():
+        systemd.release_watchdog()
+    systemd.systemctl("stop", systemd.RUNTIME_GUARD_UNIT, check=False)
+    return binding.ensure_loaded(recipe.device, recipe.module)
 
 
 def _reload_core(device: Device, module: str) -> None:
     """`stop_on_reboot` can be set only when the core is loaded."""
-    if files.read_attribute(device.sysfs / "nowayout") == "1":
+    if device.nowayout:
         raise AutoosdError("the watchdog cannot be stopped to reload its core", CORE_HINT)
     # A timer that the firmware left running pins its driver. The magic close stops it.
     device.node.write_bytes(b"V")
@@ -60,17 +83,18 @@ def _reload_core(device: Device, module: str) -> None:
         raise AutoosdError("the watchdog core could not be reloaded", CORE_HINT)
 
 
-def _arm(recipe: Recipe, terms: Lease) -> None:
-    """From here on, only a reset ends the guard's work."""
+def _arm(recipe: Recipe) -> None:
+    """Start the guard. From here on, only a reset ends its work."""
     if not current_lease():
-        if systemd.holds_watchdog():
-            systemd.release_watchdog()
+        device = take_device(recipe)
         if recipe.leave_running and _core_stops_timer():
-            _reload_core(find_device(recipe.device), recipe.module)
+            _reload_core(device, recipe.module)
     if recipe.lock:
         # The driver sets the chip's lock when the device is next opened.
         (find_device(recipe.device).sysfs / "nowayout").write_text("1")
-    terms.write()
+    if recipe.unbind:
+        files.write_text(lease.UNBIND, "")
+    Lease(recipe.device, recipe.chip_timeout, kernel.uptime() + recipe.lease_seconds).write()
     systemd.systemctl("start", systemd.GUARD_UNIT)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while held_since() is None:
@@ -81,28 +105,56 @@ def _arm(recipe: Recipe, terms: Lease) -> None:
         time.sleep(0.5)
 
 
+def boot_parameters(recipe: Recipe, unfed: bool) -> list[str]:
+    """Return what tells the next kernel, and the guard in it, to follow the recipe."""
+    deadline = lease.UNFED_TIMEOUTS * recipe.timeout if unfed else 2 * recipe.lease_seconds
+    return [
+        *recipe.boot_parameters(),
+        *Lease(recipe.device, recipe.chip_timeout, deadline).boot_parameters(),
+        f"{lease.MODULE_PARAMETER}={recipe.module}",
+    ]
+
+
 def guarded_jump(
-    target: Kernel, stock_cmdline: str, parameters: Sequence[str], recipe: Recipe
+    target: Kernel, stock_cmdline: str, parameters: Sequence[str], recipe: Recipe, cache_dir: Path
 ) -> None:
     """The only way into another kernel. Raises KernelError if that does not load."""
-    terms = Lease(recipe.device, recipe.timeout, 0)
-    extra = [*parameters, *jump.RECOVERY_PARAMETERS, *recipe.boot_parameters()]
-    line = cmdline.extend(stock_cmdline, [*extra, terms.boot_parameter], this_arch().cmdline_limit)
-    jump.load(target, line)
+    unfed = lease.UNFED_PARAMETER in parameters
+    extra = [*parameters, *jump.RECOVERY_PARAMETERS, *boot_parameters(recipe, unfed)]
+    extra += [feeder.BOOT_PARAMETER] * recipe.feeder
+    line = cmdline.extend(stock_cmdline, extra, this_arch().cmdline_limit)
+    if recipe.feeder:
+        device = binding.ensure_loaded(recipe.device, recipe.module)
+        with feeder.added_to(target, stock_cmdline, recipe, device, cache_dir) as with_feeder:
+            jump.load(with_feeder, line)
+    else:
+        jump.load(target, line)
     try:
-        # One timeout for an orderly shutdown.
-        _arm(recipe, replace(terms, deadline=kernel.uptime() + recipe.timeout))
+        _arm(recipe)
         jump.jump()
     except (AutoosdError, OSError):
-        home.unload()
+        cancel()
         raise
 
 
+def reboot_by_watchdog() -> None:
+    """Start a reboot in which reset_test.py runs, once the services have stopped."""
+    systemd.systemctl("start", systemd.RESET_TEST_UNIT)
+    home.reboot_through_firmware()
+
+
+def cancel() -> None:
+    """Undo the preparations for a jump or a reset test that has not begun."""
+    home.unload()
+    lease.UNBIND.unlink(missing_ok=True)
+    systemd.systemctl("stop", systemd.RESET_TEST_UNIT, check=False)
+
+
 def held_since() -> float | None:
-    """The uptime at which the guard took the watchdog, if it has and the timer runs."""
+    """Return the uptime at which the guard took the watchdog, if it has and the timer runs."""
     held, since = current_lease(), files.read_attribute(lease.HELD_SINCE)
-    running = held and any(device.name == held.device and device.active for device in devices())
-    return float(since) if since and running else None
+    device = held and lookup(held.device)
+    return float(since) if since and device and (device.active or device.is_ipmi) else None
 
 
 def set_deadline(seconds: float) -> None:

@@ -1,27 +1,22 @@
 """Watchdog devices, as sysfs shows them. Nothing here opens one."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from autoosd.errors import AutoosdError
 from autoosd.host.files import read_attribute
+from autoosd.watchdog import drivers
+from autoosd.watchdog.drivers import IPMI, plain_name
 
-SYSFS = Path("/sys/class/watchdog")
-_CARD_RESET = 0x20  # WDIOF_CARDRESET
-# These drivers do not link their watchdog to a device, so sysfs cannot name their module.
-_MODULES = {"i6300ESB_timer": "i6300esb"}
-
-
-def plain_name(identity: str) -> str:
-    """An identity as it can stand on the kernel command line."""
-    return re.sub(r"[^\w.-]", "_", identity, flags=re.ASCII)
+SYSFS = Path("/sys")
+_WDIOF_CARDRESET = 0x20
+_WDIOF_ALARMONLY = 0x400
 
 
 @dataclass(frozen=True)
 class Device:
     name: str
-    sysfs: Path
+    sysfs: Path  # under class/watchdog, or class/misc for IPMI
 
     @property
     def node(self) -> Path:
@@ -32,36 +27,88 @@ class Device:
         return self.name != "Software_Watchdog"
 
     @property
+    def is_ipmi(self) -> bool:
+        return self.sysfs.parent.name == "misc"
+
+    @property
+    def bus_devices(self) -> list[Path]:
+        """The devices that its driver is bound to. Some drivers have none."""
+        if (self.sysfs / "device/driver").exists():
+            return [(self.sysfs / "device").resolve()]
+        # Drivers that give their watchdog no parent mostly have its identity for a name.
+        found = self.sysfs.parents[2].glob("bus/*/drivers/*")
+        named = (driver for driver in found if plain_name(driver.name) == self.name)
+        links = (link for driver in named for link in driver.iterdir())
+        return sorted(link.resolve() for link in links if (link / "driver").is_symlink())
+
+    @property
     def module(self) -> str | None:
-        driver = self.sysfs / "device/driver"
-        # A built-in platform driver has no link to its module, and is mostly named after it.
-        for link in (driver / "module", driver):
-            if link.exists():
-                return plain_name(link.resolve().name).replace("-", "_")
-        return _MODULES.get(self.name)
+        if known := drivers.with_identity(self.name):
+            return known.module
+        for device in self.bus_devices:
+            # A built-in platform driver has no link to its module, and is mostly named after it.
+            for link in (device / "driver/module", device / "driver"):
+                if link.exists():
+                    return plain_name(link.resolve().name).replace("-", "_")
+        return None
 
     @property
     def active(self) -> bool:
+        """Whether a program has started the timer. The IPMI driver does not tell."""
         return read_attribute(self.sysfs / "state") == "active"
 
     @property
+    def nowayout(self) -> bool:
+        if self.is_ipmi:
+            parameter = self.sysfs.parents[2] / "module" / IPMI / "parameters/nowayout"
+            return read_attribute(parameter) == "Y"
+        return read_attribute(self.sysfs / "nowayout") == "1"
+
+    @property
+    def shortest_timeout(self) -> int:
+        return self._number("min_timeout")
+
+    @property
     def longest_timeout(self) -> int | None:
-        return int(read_attribute(self.sysfs / "max_timeout") or 0) or None
+        return self._number("max_timeout") or None
+
+    @property
+    def alarm_only(self) -> bool:
+        return bool(self._number("options") & _WDIOF_ALARMONLY)
 
     @property
     def caused_last_reset(self) -> bool:
-        return bool(int(read_attribute(self.sysfs / "bootstatus") or 0) & _CARD_RESET)
+        return bool(self._number("bootstatus") & _WDIOF_CARDRESET)
+
+    def _number(self, attribute: str) -> int:
+        return int(read_attribute(self.sysfs / attribute) or "0", 0)
 
 
 def devices(sysfs: Path = SYSFS) -> list[Device]:
-    return [
+    found = [
         Device(plain_name(read_attribute(path / "identity") or ""), path)
-        for path in sorted(sysfs.glob("watchdog*"))
+        for path in sorted(sysfs.glob("class/watchdog/watchdog*"))
     ]
+    # The IPMI driver bypasses the watchdog core. It has /dev/watchdog, unless watchdog0 has.
+    misc = sysfs / "class/misc/watchdog"
+    has_watchdog0 = any(device.sysfs.name == "watchdog0" for device in found)
+    if (sysfs / "module" / IPMI).exists() and misc.exists() and not has_watchdog0:
+        found.append(Device("IPMI", misc))
+    return found
+
+
+def lookup(name: str, sysfs: Path = SYSFS) -> Device | None:
+    """Return the device with this name. One that had yet to be loaded is named by its module."""
+    present = devices(sysfs)
+    named = (device for device in present if device.name == name)
+    return next(named, None) or next((d for d in present if d.module == name), None)
 
 
 def find_device(name: str, sysfs: Path = SYSFS) -> Device:
-    for device in devices(sysfs):
-        if device.name == name:
-            return device
-    raise AutoosdError(f"the watchdog {name} is not there", "load its driver")
+    if device := lookup(name, sysfs):
+        return device
+    raise AutoosdError(f"the watchdog {name} is not there", "see `dmesg` for its driver's words")
+
+
+def has_bmc(sysfs: Path = SYSFS) -> bool:
+    return any(sysfs.glob("bus/platform/devices/ipmi_bmc.*"))

@@ -1,40 +1,51 @@
-"""The drill: a machine proves its way home, by jumping only into its stock kernel.
+"""The drill: a machine proves that its watchdog brings it back from any kernel.
 
-Under a good recipe a healthy boot lives, and a boot in which nobody feeds the timer is reset,
-whether or not the driver has probed. This is the record and its rules; `trial.drilling` jumps.
+First the timer must reset the machine with no kexec at all. Then, in jumps into the stock kernel,
+a healthy boot must live, and a boot in which nobody feeds the timer must be reset, whether or not
+the driver has probed. This is the record and its rules; `trial.drilling` reboots and jumps.
 """
 
 import math
-from typing import Literal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
 
+from autoosd.host.document import Document
 from autoosd.schema import Model
+from autoosd.watchdog.choice import ANOTHER_WATCHDOG, BOOTS_IN_A_TIMEOUT, CORE_HINT
 from autoosd.watchdog.lease import UNFED_TIMEOUTS
-from autoosd.watchdog.recipe import CORE_HINT, Recipe
+from autoosd.watchdog.recipe import Recipe
 
-Stage = Literal["healthy", "after-probe", "before-probe", "passed", "failed"]
+Stage = Literal["reset", "healthy", "after-probe", "before-probe", "passed", "failed"]
 _NEXT: dict[Stage, Stage] = {
     "healthy": "after-probe",
     "after-probe": "before-probe",
     "before-probe": "passed",
 }
 _TRIES = 3  # of a stage that ends in a way that a power cut would explain
+_MARGIN = 1.25  # on a timeout that is worked out from one boot
 _CHECK_FIRMWARE = "allow the watchdog to reset the machine in the firmware's set-up, or add another"
+_SEE_JOURNAL = "see `journalctl -t autoosd`"
 
 
 class Attempt(Model):
     nonce: str
     origin: str  # the boot ID that the jump started from
     boot_id: str | None = None
-    lived: float = 0  # the last uptime that reached the disk
+    lived: float = 0  # the last uptime that reached the disk; in the reset test, the time waited
     probed: bool = False
+    # Of the reset test:
+    armed: bool = False
+    error: str = ""
 
 
 class Drill(Model):
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     machine: str  # what it holds for: the stock kernel, the hardware and the settings
     recipes: list[Recipe]  # not yet ruled out; the first is being drilled, or has passed
     could_leave_running: bool = True
-    stage: Stage = "healthy"
+    stage: Stage = "reset"
+    reset_by: list[str] = []  # the timers that have passed the reset test; see `_timer`
     attempt: Attempt | None = None
     tries: int = 0
     healthy_boot: str | None = None
@@ -54,13 +65,35 @@ class Drill(Model):
     def clears(self, machine: str) -> bool:
         return self.stage == "passed" and self.machine == machine
 
+    def note_reset_test(self) -> None:
+        """The machine is back from the reboot in which the reset test was to run."""
+        assert self.attempt
+        attempt, recipe = self.attempt, self.recipe
+        if attempt.error:
+            self._rule_out_all(lambda r: _timer(r) == _timer(recipe), attempt.error, _SEE_JOURNAL)
+        elif attempt.lived:
+            cause = f"the armed timer did not reset the machine within {attempt.lived:.0f} s"
+            # An unbind may be what stopped it. If it fails with its driver, nothing will help.
+            self._rule_out_all(
+                lambda r: r.device == recipe.device and (r.unbind or not recipe.unbind),
+                cause,
+                _CHECK_FIRMWARE,
+            )
+        elif attempt.armed:
+            self.reset_by.append(_timer(recipe))
+            self.stage, self.attempt, self.tries = "healthy", None, 0
+        else:
+            self.retry("the reset test did not run", _SEE_JOURNAL)
+
     def note_healthy(self, fed_at: float | None, daemon_at: float) -> None:
         assert self.attempt
         if fed_at is None:
             self.rule_out("the guard found no watchdog after the jump", _CHECK_FIRMWARE)
-        elif daemon_at > self.recipe.timeout:  # the first lease lasts for two timeouts
+        elif daemon_at > self.recipe.lease_seconds:  # the first lease is twice as long
             self.give_up(f"a healthy boot takes {daemon_at:.0f} s", _raise_timeout(daemon_at))
         else:
+            # The next stages also need the daemon to see the boot before it is reset.
+            self._lengthen(max(BOOTS_IN_A_TIMEOUT * fed_at, _MARGIN * daemon_at))
             self.healthy_boot = self.attempt.boot_id
             self._advance(fed_at)
 
@@ -76,33 +109,55 @@ class Drill(Model):
             )
         elif uptime > (UNFED_TIMEOUTS - 1) * self.recipe.timeout:
             moment = self.stage.replace("-", " the ")
-            remedy = _CHECK_FIRMWARE if self.could_leave_running else CORE_HINT
+            # The reset test has cleared the firmware. An unbind has got past the core.
+            untried = not (self.could_leave_running or self.recipe.unbind)
+            remedy = CORE_HINT if untried else ANOTHER_WATCHDOG
             self.rule_out(f"no reset within {uptime:.0f} s, {moment}", remedy)
 
     def note_reset(self) -> None:
         assert self.attempt
-        lived, needed = self.attempt.lived, self.seconds.get("healthy", 0)
-        if self.stage == "healthy" or not lived:
-            self.retry(
+        recipe, lived, needed = self.recipe, self.attempt.lived, self.seconds.get("healthy", 0)
+        if recipe.is_short and self.stage == "before-probe":
+            # Nothing can feed the timer, so the reset may well come before the daemon.
+            self._advance(lived)
+        elif self.stage == "healthy" or not lived:
+            self._retry_longer(
+                2 * recipe.timeout,
                 "the machine was reset before the daemon started",
                 "raise watchdog.timeout_seconds, and check that the stock kernel survives a kexec",
             )
         elif lived < 2 * needed:
+            least = recipe.timeout * 2 * needed / lived
             cause = f"the timer ran out after {lived:.0f} s, and a boot needs {needed:.0f}"
-            self.retry(cause, _raise_timeout(self.recipe.timeout * 2 * needed / lived))
-        elif lived < self.recipe.timeout / 2:
+            self._retry_longer(least * _MARGIN, cause, _raise_timeout(least))
+        elif lived < recipe.timeout / 2:
             self.retry(
-                f"the machine was reset after only {lived:.0f} s of {self.recipe.timeout}",
-                "if the chip cannot count further, lower watchdog.timeout_seconds",
+                f"the machine was reset after only {lived:.0f} s of {recipe.timeout}",
+                "if the chip cannot count further, set watchdog.longest_seconds",
             )
         elif self.stage == "after-probe" and not self.attempt.probed:
-            self.retry("the driver did not probe", "have the driver loaded at boot")
+            self.retry("the driver did not probe", "see `dmesg` for the driver's words")
         else:
             self._advance(lived)
 
     def _advance(self, seconds: float) -> None:
         self.seconds[self.stage] = round(seconds, 1)
         self.stage, self.attempt, self.tries = _NEXT[self.stage], None, 0
+
+    def _lengthen(self, seconds: float) -> None:
+        """Raise the timeout to this, as far as the setting and the chip allow."""
+        recipe = self.recipe
+        limit = recipe.lease_seconds
+        if recipe.longest and not (recipe.is_short or recipe.feeder):
+            limit = min(limit, recipe.longest)
+        self.recipes[0] = recipe.but(timeout=max(recipe.timeout, min(math.ceil(seconds), limit)))
+
+    def _retry_longer(self, seconds: float, cause: str, remedy: str) -> None:
+        self._lengthen(seconds)
+        recipe = self.recipe
+        if recipe.longest and recipe.longest <= recipe.timeout:
+            remedy = f"{recipe.device} counts only {recipe.longest} s, so {ANOTHER_WATCHDOG}"
+        self.retry(cause, remedy)
 
     def retry(self, cause: str, remedy: str) -> None:
         self.attempt = self.healthy_boot = None
@@ -111,16 +166,40 @@ class Drill(Model):
             self.rule_out(cause, remedy)
 
     def rule_out(self, cause: str, remedy: str) -> None:
-        self.failures.append(f"{self.recipes.pop(0)}: {cause}")
-        self.stage, self.remedy = "healthy" if self.recipes else "failed", remedy
-        self.attempt = self.healthy_boot = None
-        self.tries, self.seconds = 0, {}
+        self._rule_out_all(lambda recipe: False, cause, remedy)
 
     def give_up(self, cause: str, remedy: str) -> None:
         """No other recipe would do better."""
-        del self.recipes[1:]
-        self.rule_out(cause, remedy)
+        self._rule_out_all(lambda recipe: True, cause, remedy)
+
+    def _rule_out_all(self, alike: Callable[[Recipe], bool], cause: str, remedy: str) -> None:
+        """Drop the present recipe, and those that would fail alike."""
+        self.failures.append(f"{self.recipe}: {cause}")
+        self.recipes = [recipe for recipe in self.recipes[1:] if not alike(recipe)]
+        if not self.recipes:
+            self.stage = "failed"
+        else:
+            self.stage = "healthy" if _timer(self.recipe) in self.reset_by else "reset"
+        self.attempt = self.healthy_boot = None
+        self.tries, self.seconds, self.remedy = 0, {}, remedy
+
+
+def _timer(recipe: Recipe) -> str:
+    """What a reset test is about: a device, with or without its driver."""
+    return f"{recipe.device} {'unbound' if recipe.unbind else 'bound'}"
 
 
 def _raise_timeout(least: float) -> str:
-    return f"raise watchdog.timeout_seconds to {math.ceil(least * 1.25)} or more"
+    return f"raise watchdog.timeout_seconds to {math.ceil(least * _MARGIN)} or more"
+
+
+def _from_version_1(drill: dict[str, Any]) -> None:
+    """Its recipes had one timeout, for the chip and for the leases."""
+    recipes = drill.get("recipes")
+    for recipe in recipes if isinstance(recipes, list) else ():
+        if isinstance(recipe, dict):
+            recipe["lease_seconds"] = recipe.get("timeout")
+
+
+def stored(state_dir: Path) -> Document[Drill]:
+    return Document(state_dir / "drill.json", Drill, migrations=[_from_version_1])

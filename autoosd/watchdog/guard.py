@@ -5,28 +5,28 @@ never stops the timer, so whatever kills the guard for good also brings the mach
 that it needs is imported at the start, as the package may be removed while it runs.
 """
 
-import ctypes
 import errno
-import fcntl
 import os
-import struct
+import signal
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from autoosd.errors import AutoosdError
 from autoosd.host import cmdline, files, kernel, process, systemd
-from autoosd.kexec import home
-from autoosd.watchdog import lease
-from autoosd.watchdog.device import find_device
+from autoosd.kexec import home, sysfs
+from autoosd.watchdog import binding, lease
+from autoosd.watchdog.device import Device, lookup
+from autoosd.watchdog.timer import FEED_SECONDS, Timer, outrank_the_workload
 
 # A failed boot is looked up in the journal by these lines.
 GREETING = "guarding the boot {}"
 LAPSE = "the lease has lapsed: rebooting into the stock kernel"
-_WDIOC_SETTIMEOUT = 0xC0045706
-_MCL_CURRENT_AND_FUTURE = 3
-_FEED_SECONDS = 2.0
+_FEEDER_NAME = "autoosd-feeder"  # see feeder.c
+_POLL_SECONDS = 0.1
+_LOAD_AGAIN_SECONDS = 3.0
 
 
 def feed_until_lapse(
@@ -35,10 +35,10 @@ def feed_until_lapse(
     now: Callable[[], float] = kernel.uptime,
     sleep: Callable[[float], None] = time.sleep,
 ) -> None:
-    """Returns as well when the lease is made good for ever."""
+    """Feed the timer until the deadline has passed, or the lease is made good for ever."""
     while now() < deadline() < lease.FOR_GOOD:
         feed()
-        sleep(_FEED_SECONDS)
+        sleep(FEED_SECONDS)
 
 
 def _deadline() -> float:
@@ -46,65 +46,100 @@ def _deadline() -> float:
     return terms.deadline if terms else 0.0
 
 
-def _outrank_the_workload() -> None:
-    # Not in the unit file, where a kernel that refuses either would keep the guard from starting.
-    with suppress(OSError):
-        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(99))
-    ctypes.CDLL(None).mlockall(_MCL_CURRENT_AND_FUTURE)
-
-
-def _open(terms: lease.Lease) -> int | None:
-    """Waits for udev to load a modular driver, and for PID 1 to let go."""
-    while kernel.uptime() < _deadline():
-        try:
-            device = os.open(find_device(terms.device).node, os.O_WRONLY)
-        except (AutoosdError, OSError) as error:
-            if isinstance(error, OSError) and error.errno == errno.EBUSY:
-                with suppress(AutoosdError, OSError):
-                    systemd.release_watchdog()
-            time.sleep(0.5)
+def _await_device(name: str, module: str | None) -> Device | None:
+    """Load the driver, and wait for it to probe: udev may have yet to load its bus."""
+    next_load = 0.0
+    while not (device := lookup(name)) and kernel.uptime() < _deadline():
+        if module and kernel.uptime() >= next_load:
+            with suppress(AutoosdError, OSError):
+                binding.load(module)
+            next_load = kernel.uptime() + _LOAD_AGAIN_SECONDS
         else:
-            with suppress(OSError):  # the drill has measured what a fixed timeout allows
-                fcntl.ioctl(device, _WDIOC_SETTIMEOUT, struct.pack("i", terms.timeout))
-            files.write_text(lease.HELD_SINCE, str(kernel.uptime()))
-            return device
+            time.sleep(_POLL_SECONDS)
+    return device
+
+
+def _kill_feeder() -> bool:
+    for comm in Path("/proc").glob("[0-9]*/comm"):
+        # Any user can give a process that name.
+        if files.read_attribute(comm) == _FEEDER_NAME and comm.parent.stat().st_uid == 0:
+            os.kill(int(comm.parent.name), signal.SIGKILL)
+            return True
+    return False
+
+
+def _open(terms: lease.Lease, module: str | None) -> Timer | None:
+    """Take the device, from the early feeder or from PID 1 if one of them has it."""
+    while (device := _await_device(terms.device, module)) and kernel.uptime() < _deadline():
+        try:
+            return Timer(device, terms.timeout)
+        except OSError as error:
+            with suppress(AutoosdError, OSError):
+                if error.errno == errno.EBUSY and not _kill_feeder():
+                    systemd.release_watchdog()
+            time.sleep(5 * _POLL_SECONDS)
     return None
 
 
-def _hand_over(terms: lease.Lease) -> None:
-    """PID 1 will outlive this package. If it does not take the device, go on feeding."""
-    node = find_device(terms.device).node
-    if node.name == "watchdog0":  # the one that PID 1 opens
+def _end(timer: Timer) -> None:
+    """On SIGTERM, which is the last moment before the kexec at which a process can act."""
+    if lease.UNBIND.exists() and sysfs.is_loaded():
+        try:
+            timer.feed()
+            binding.abandon_timer(timer.device)
+        except (AutoosdError, OSError):
+            home.unload()  # the jump would be unguarded, so it becomes a reboot
+    sys.exit()
+
+
+def _hand_over(timer: Timer, timeout: int) -> None:
+    """Give the device to PID 1, which will outlive this package, or else go on feeding."""
+    timer.close()
+    if timer.device.node.name in ("watchdog0", "watchdog"):  # those that PID 1 opens
         with suppress(AutoosdError):
-            systemd.hold_watchdog(terms.timeout)
+            systemd.hold_watchdog(timeout)
     try:
-        device = os.open(node, os.O_WRONLY)
+        timer = Timer(timer.device, timeout)
     except OSError as error:
         if error.errno != errno.EBUSY:
             raise
         print("PID 1 feeds the watchdog from here on", file=sys.stderr)
         return
     while True:
-        os.write(device, b"\0")
-        time.sleep(_FEED_SECONDS)
+        timer.feed()
+        time.sleep(FEED_SECONDS)
 
 
-def main() -> None:
+def _start_unfed(terms: lease.Lease, parameters: dict[str, str]) -> None:
+    """Do in a drill what a boot does before the guard's first feed."""
+    module = parameters.get(lease.MODULE_PARAMETER)
+    if not module or parameters.get("module_blacklist") == module or lookup(terms.device):
+        return
+    if parameters.get("modprobe.blacklist") == module:  # a late hand-over
+        _open(terms, module)
+    else:
+        _await_device(terms.device, module)
+
+
+def guard() -> None:
     terms = lease.current(kernel.command_line())
     if not terms:
         sys.exit("there is no lease, so nothing to guard")
-    _outrank_the_workload()
+    outrank_the_workload()
     parameters = cmdline.parameters(kernel.command_line())
     print(GREETING.format(parameters.get(home.NONCE_PARAMETER, "from firmware")), file=sys.stderr)
     if lease.UNFED_PARAMETER in parameters:
+        _start_unfed(terms, parameters)
         feed_until_lapse(lambda: None, _deadline)
-    elif (device := _open(terms)) is not None:
-        feed_until_lapse(lambda: os.write(device, b"\0"), _deadline)
+    elif timer := _open(terms, parameters.get(lease.MODULE_PARAMETER)):
+        signal.signal(signal.SIGTERM, lambda *_: _end(timer))
+        files.write_text(lease.HELD_SINCE, str(kernel.uptime()))
+        feed_until_lapse(timer.feed, _deadline)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if _deadline() == lease.FOR_GOOD:
-            os.close(device)
-            _hand_over(terms)
+            _hand_over(timer, terms.timeout)
             return
-    # Nothing feeds the timer now, so if any of this hangs, the watchdog bites.
+    # Nothing feeds the timer now, so if any of this hangs, the watchdog resets the machine.
     print(f"<2>{LAPSE}", file=sys.stderr)  # journald syncs at this priority
     with suppress(AutoosdError):
         process.run(["journalctl", "--flush"], timeout=10)
@@ -112,5 +147,11 @@ def main() -> None:
         home.reboot_through_firmware()
 
 
+def after_exit() -> None:
+    """Cancel a jump that counts on the guard, which has ended before systemd's last kill."""
+    if lease.UNBIND.exists():
+        home.unload()
+
+
 if __name__ == "__main__":
-    main()
+    (after_exit if sys.argv[1:] == ["--after-exit"] else guard)()

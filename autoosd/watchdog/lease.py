@@ -8,34 +8,39 @@ from autoosd.host import cmdline, files
 
 PATH = Path("/run/autoosd/lease")
 HELD_SINCE = PATH.with_name("held-since")  # written by the guard once it has the device
+UNBIND = PATH.with_name("unbind")  # there if the guard is to unbind the driver before the kexec
 FOR_GOOD = math.inf  # the boot has proved itself, and PID 1 takes the watchdog over
 UNFED_PARAMETER = "autoosd.unfed"  # a drill: the guard only keeps time
+MODULE_PARAMETER = "autoosd.watchdog_module"  # the guard loads it, if nothing else has
 UNFED_TIMEOUTS = 5
 _PARAMETER = "autoosd.watchdog"
+_DEADLINE_PARAMETER = "autoosd.deadline"
 
 
 @dataclass(frozen=True)
 class Lease:
     device: str
-    timeout: int
+    timeout: int  # the chip's
     deadline: float  # in seconds since boot
 
     def write(self, path: Path = PATH) -> None:
         files.write_text(path, f"{self.device} {self.timeout} {self.deadline}\n")
 
-    @property
-    def boot_parameter(self) -> str:
-        return f"{_PARAMETER}={self.device}:{self.timeout}"
+    def boot_parameters(self) -> list[str]:
+        return [
+            f"{_PARAMETER}={self.device}:{self.timeout}",
+            f"{_DEADLINE_PARAMETER}={self.deadline:.0f}",
+        ]
 
 
 def current(command_line: str, path: Path = PATH) -> Lease | None:
-    """The written lease. Until there is one, a boot has two timeouts to start the daemon."""
+    """Return the written lease, or else the one that this boot was started with."""
     if text := files.read_attribute(path):
         device, timeout, deadline = text.split()
         return Lease(device, int(timeout), float(deadline))
     parameters = cmdline.parameters(command_line)
     if value := parameters.get(_PARAMETER):
         device, _, timeout = value.partition(":")
-        timeouts = UNFED_TIMEOUTS if UNFED_PARAMETER in parameters else 2
-        return Lease(device, int(timeout), timeouts * float(timeout))
+        first_deadline = parameters.get(_DEADLINE_PARAMETER) or 2 * int(timeout)
+        return Lease(device, int(timeout), float(first_deadline))
     return None

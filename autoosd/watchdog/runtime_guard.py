@@ -1,0 +1,82 @@
+"""Feeds the watchdog while runtime values are tried, so that a kernel they freeze is reset.
+
+Unlike the guard, it has no deadline and stops the timer afterwards: this boot is stock's own, and
+must outlive a daemon that dies.
+"""
+
+import errno
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from autoosd.errors import AutoosdError
+from autoosd.host import files, journal, systemd
+from autoosd.settings import STATE_DIR, WatchdogSettings, load_settings
+from autoosd.watchdog import binding, drill, lease
+from autoosd.watchdog.chips import Chip, usable_chips
+from autoosd.watchdog.timer import FEED_SECONDS, Timer, outrank_the_workload
+
+_TIMEOUT = 60
+_UNSTOPPABLE = lease.PATH.with_name("unstoppable")  # the timer has nowayout
+
+
+@contextmanager
+def running(settings: WatchdogSettings) -> Iterator[None]:
+    """Keep this module's unit running in the block, on a machine that has a watchdog."""
+    if not _chips(settings):
+        yield
+        return
+    systemd.systemctl("start", systemd.RUNTIME_GUARD_UNIT)
+    try:
+        yield
+    finally:
+        if not _UNSTOPPABLE.exists():
+            systemd.systemctl("stop", systemd.RUNTIME_GUARD_UNIT, check=False)
+
+
+def _chips(settings: WatchdogSettings) -> list[Chip]:
+    with suppress(AutoosdError):
+        return usable_chips(settings.device)
+    return []
+
+
+def _start(settings: WatchdogSettings) -> Timer | None:
+    """Start the first timer that can be had. One that has passed the drill goes first."""
+    last = drill.stored(STATE_DIR).load()
+    drilled = last.recipe.module if last and last.stage == "passed" else None
+    for chip in sorted(_chips(settings), key=lambda chip: chip.module != drilled):
+        limits = (_TIMEOUT, settings.timeout_seconds, settings.longest_seconds, chip.longest)
+        try:
+            device = binding.ensure_loaded(chip.name, chip.module)
+            return Timer(device, min(filter(None, limits)))
+        except AutoosdError as error:  # such as a chip that the firmware has disabled
+            print(error.cause, file=sys.stderr)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            return None  # PID 1 or a watchdog daemon feeds it, and would freeze with the kernel
+    return None
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    timer = _start(load_settings().watchdog)
+    if not timer:
+        journal.ready()
+        return
+    try:
+        if timer.device.nowayout:
+            files.write_text(_UNSTOPPABLE, "")
+        outrank_the_workload()
+        journal.ready()
+        while True:
+            timer.feed()
+            time.sleep(FEED_SECONDS)
+    finally:
+        timer.stop()
+
+
+if __name__ == "__main__":
+    main()
