@@ -281,7 +281,8 @@ def _add_lab_commands(group: Any) -> None:
     for parser in (faults, cuts):
         parser.add_argument("--fresh", action="store_true", help="discard earlier results")
     faults.add_argument("cases", nargs="*", metavar="CASE", help="default: all")
-    faults.add_argument("--watchdog", choices=["i6300esb", "tco"], help="default: both")
+    watchdogs = ["i6300esb", "tco", "late-hand-over", "early-feeder", "ipmi"]
+    faults.add_argument("--watchdog", choices=watchdogs, help="default: all")
     faults.add_argument("--jobs", type=_positive, metavar="N", help="guests at once")
     cuts.add_argument("--cuts", type=_positive, default=50, metavar="N", help="default: 50")
     cuts.add_argument("--seed", type=int, default=0, metavar="N", help="varies the moments")

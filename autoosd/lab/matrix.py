@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
-from typing import get_args
 
 from autoosd.errors import EXPECTED, InputError, explain
 from autoosd.host import files
 from autoosd.host.data import packaged_toml
 from autoosd.lab.lab import Lab
-from autoosd.lab.plan import Chip, Plan
-from autoosd.lab.rig import Say, Unexpected, Watch, ready_board
+from autoosd.lab.plan import Plan
+from autoosd.lab.rig import WATCHDOGS, Say, Unexpected, Watch, ready_board
 from autoosd.schema import Model
 
 _AT_HOME = """
@@ -28,6 +27,7 @@ class Step(Model):
     run: str = ""
     expect: str = ""
     wait: str = ""
+    packets: bool | None = None
 
 
 class Case(Model):
@@ -38,12 +38,12 @@ class Case(Model):
     spins: bool = False
     dead_watchdog: bool = False
     bites: bool | None = None
-    chips: list[Chip] = ["i6300esb", "tco"]
+    watchdogs: list[str] = ["i6300esb", "tco"]
 
 
 class Outcome(Model):
     case: str
-    watchdog: Chip
+    watchdog: str
     ok: bool
     detail: str  # the recorded cause, or what went wrong
     watchdog_resets: int = 0
@@ -54,7 +54,7 @@ def cases() -> list[Case]:
     return [Case.load(table) for table in packaged_toml("lab/faults.toml")["case"]]
 
 
-def _play(case: Case, chip: Chip, watch: Watch) -> Outcome:
+def _play(case: Case, watchdog: str, watch: Watch) -> Outcome:
     if case.dead_watchdog:
         watch.guest.ignore_watchdog()
     # Times are the guest's own, which the host's other work does not stretch if it is counted.
@@ -63,6 +63,8 @@ def _play(case: Case, chip: Chip, watch: Watch) -> Outcome:
     for step in case.steps:
         if step.wait:
             watch.wait_for(step.wait)
+        elif step.packets is not None:
+            watch.guest.pass_packets(step.packets)
         elif not re.search(step.expect, output := watch.run(step.run)):
             raise Unexpected(f"expected {step.expect!r}", f"got {output}")
     home = int(watch.run(_AT_HOME).split()[-1])
@@ -76,7 +78,7 @@ def _play(case: Case, chip: Chip, watch: Watch) -> Outcome:
         raise Unexpected(f"QEMU reported {bites} watchdog resets", cause[0])
     return Outcome(
         case=case.name,
-        watchdog=chip,
+        watchdog=watchdog,
         ok=True,
         detail=" ".join(cause[0].split()),
         watchdog_resets=bites,
@@ -91,17 +93,17 @@ class Matrix:
     say: Say
 
     def __post_init__(self) -> None:
-        self._boards: dict[Chip, tuple[Lab, Plan]] = {}
-        self._preparing = {chip: threading.Lock() for chip in get_args(Chip)}
+        self._boards: dict[str, tuple[Lab, Plan]] = {}
+        self._preparing = {watchdog: threading.Lock() for watchdog in WATCHDOGS}
 
-    def run(self, names: Sequence[str], chip: Chip | None, jobs: int) -> list[Outcome]:
+    def run(self, names: Sequence[str], watchdog: str | None, jobs: int) -> list[Outcome]:
         known = {case.name: case for case in cases()}
         if unknown := [name for name in names if name not in known]:
             raise InputError(f"there is no case {unknown[0]}", f"choose from {' '.join(known)}")
         chosen = [known[name] for name in dict.fromkeys(names or known)]
-        work = [(case, own) for case in chosen for own in case.chips if chip in (None, own)]
+        work = [(case, own) for case in chosen for own in case.watchdogs if watchdog in (None, own)]
         if not work:
-            raise InputError(f"none of these cases runs on {chip}", "leave --watchdog out")
+            raise InputError(f"none of these cases runs on {watchdog}", "leave --watchdog out")
         todo = iter(enumerate(work))
         done: SimpleQueue[tuple[int, Outcome | Exception]] = SimpleQueue()
 
@@ -123,27 +125,27 @@ class Matrix:
             outcomes[number] = outcome
         return [outcomes[number] for number in sorted(outcomes)]
 
-    def _outcome(self, case: Case, chip: Chip) -> Outcome:
-        with self._preparing[chip]:
-            if chip not in self._boards:
-                self._boards[chip] = ready_board(self.lab, chip, self.fresh, self.say)
-        rig, plan = self._boards[chip]
+    def _outcome(self, case: Case, watchdog: str) -> Outcome:
+        with self._preparing[watchdog]:
+            if watchdog not in self._boards:
+                self._boards[watchdog] = ready_board(self.lab, watchdog, self.fresh, self.say)
+        rig, plan = self._boards[watchdog]
         logs = rig.run_dir(plan.board) / "cases" / case.name
         if passed := files.read_attribute(logs / "passed.json"):
             return Outcome.load_json(passed)
-        outcome = self._try(case, rig, plan, logs)
+        outcome = self._try(case, watchdog, rig, plan, logs)
         if outcome.ok:
             files.write_text(logs / "passed.json", outcome.dump_json())
-        self.say(f"{'ok' if outcome.ok else 'FAILED'} {case.name} on {chip}: {outcome.detail}")
+        self.say(f"{'ok' if outcome.ok else 'FAILED'} {case.name} on {watchdog}: {outcome.detail}")
         return outcome
 
     @staticmethod
-    def _try(case: Case, rig: Lab, plan: Plan, logs: Path) -> Outcome:
+    def _try(case: Case, watchdog: str, rig: Lab, plan: Plan, logs: Path) -> Outcome:
         files.remove_tree(logs)
         logs.mkdir(parents=True)
         try:
             with rig.powered(plan, lambda line: None, not case.spins, throwaway=logs) as guest:
-                return _play(case, plan.watchdog, Watch(guest, logs / "watch.log"))
+                return _play(case, watchdog, Watch(guest, logs / "watch.log"))
         except EXPECTED as error:
             detail = str(explain(error))
-            return Outcome(case=case.name, watchdog=plan.watchdog, ok=False, detail=detail)
+            return Outcome(case=case.name, watchdog=watchdog, ok=False, detail=detail)

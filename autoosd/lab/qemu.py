@@ -123,8 +123,20 @@ class Guest:
         self._monitor.setblocking(False)
 
     def ignore_watchdog(self) -> None:
-        order = {"execute": "watchdog-set-action", "arguments": {"action": "none"}}
-        self._monitor.sendall(json.dumps(order).encode() + b"\n")
+        self._order("watchdog-set-action", {"action": "none"})
+
+    def pass_packets(self, passing: bool) -> None:
+        """Hold back every packet on the guest's link, which stays up, or let them pass again."""
+        if passing:
+            self._order("object-del", {"id": "hold"})
+        else:
+            hold = {"qom-type": "filter-buffer", "id": "hold", "netdev": "net"}
+            self._order("object-add", {**hold, "interval": 3600 * 10**6})
+
+    def _order(self, name: str, arguments: Message) -> None:
+        self._monitor.sendall(
+            json.dumps({"execute": name, "arguments": arguments}).encode() + b"\n"
+        )
 
     def close(self) -> None:
         self._monitor.close()

@@ -5,9 +5,11 @@ import shutil
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from autoosd.errors import AutoosdError
+from autoosd.host import process
 from autoosd.host.data import PACKAGE_DIR
 from autoosd.lab.lab import Lab
 from autoosd.lab.plan import Chip, Plan
@@ -84,28 +86,63 @@ class Watch:
         return completed.output
 
 
-def _equip(tree: Path) -> None:
-    for tool in _TOOLS.glob("lab-*"):
-        Path(shutil.copy(tool, tree / "usr/local/sbin")).chmod(0o755)
+@dataclass(frozen=True)
+class Watchdog:
+    """A chip, and what makes the drill choose one recipe for it."""
+
+    chip: Chip
+    recipe: str  # as `autoosctl status` must give it
+    settings: tuple[str, ...] = ()
+    initramfs: bool = False
+
+    def equip(self, tree: Path) -> None:
+        for tool in _TOOLS.glob("lab-*"):
+            Path(shutil.copy(tool, tree / "usr/local/sbin")).chmod(0o755)
+        if self.initramfs:
+            release = next((tree / "usr/lib/modules").iterdir()).name
+            image = f"/boot/initrd.img-{release}"
+            process.run(["chroot", tree, "mkinitramfs", "-o", image, release], timeout=3600)
+
+
+WATCHDOGS = {
+    "i6300esb": Watchdog("i6300esb", "i6300esb with nowayout"),
+    "tco": Watchdog("tco", "iTCO_wdt with unbind"),
+    "late-hand-over": Watchdog(
+        "i6300esb",
+        "i6300esb with unbind and late hand-over",
+        ('watchdog.means = ["unbind", "late hand-over"]',),
+    ),
+    "early-feeder": Watchdog(
+        "i6300esb",
+        "i6300esb with unbind and early feeder",
+        ('watchdog.means = ["unbind", "early feeder"]', "watchdog.longest_seconds = 16"),
+        initramfs=True,
+    ),
+    # The board's TCO is there too, and cannot reset it. The drill has to find that out.
+    "ipmi": Watchdog("ipmi", "ipmi_watchdog with start_now=1"),
+}
 
 
 def ready_board(
-    lab: Lab, chip: Chip, fresh: bool, say: Say, package: str | None = None
+    lab: Lab, name: str, fresh: bool, say: Say, package: str | None = None
 ) -> tuple[Lab, Plan]:
     """Drilled, and paused just before the first boot of trial 1's candidate."""
-    rig = lab.variant(f"rig-{chip}")
-    plan = Plan(board="lean", watchdog=chip, trials=2, set=_SETTINGS, package=package)
+    rig, watchdog = lab.variant(f"rig-{name}"), WATCHDOGS[name]
+    settings = [*_SETTINGS, *watchdog.settings]
+    plan = Plan(board="lean", watchdog=watchdog.chip, trials=2, set=settings, package=package)
     run_dir = rig.run_dir(plan.board)
     with rig.in_use(plan.board, wait=True):
         if fresh or not (run_dir / "ready").exists():
-            rig.prepare(plan, say, _equip)
-            say(f"drilling {chip}")
+            rig.prepare(plan, say, watchdog.equip)
+            say(f"drilling {name}")
             with rig.powered(plan, lambda line: None) as guest:
                 watch = Watch(guest, run_dir / "watch.log")
                 watch.run(_RUN_UP)
                 watch.wait_for("no jump for now", patience=3600)
                 watch.run(_PAUSE)
-                say(watch.run("autoosctl status | grep ^Drill").strip())
+                say(drill := watch.run("autoosctl status | grep ^Drill").strip())
+                if f"passed by {watchdog.recipe};" not in drill:
+                    raise Unexpected(f"expected {watchdog.recipe}", f"see {run_dir}")
                 guest.power_off()
             (run_dir / "ready").touch()
     return rig, plan

@@ -56,6 +56,25 @@ fail_a_mount() {
         Before=local-fs.target '[Service]' Type=oneshot ExecStart=false
 }
 
+# The guard has the watchdog, and then the candidate's root file system hangs.
+hang_after_guard() {
+    printf '%s\n' '#!/bin/sh' 'until [ -e /run/autoosd/held-since ]; do sleep 1; done' \
+        'fsfreeze --freeze / && touch /hung' >/usr/local/sbin/lab-freeze
+    chmod +x /usr/local/sbin/lab-freeze
+    unit lab-freeze sysinit.target.wants '[Unit]' DefaultDependencies=no \
+        "ConditionKernelCommandLine=$candidate" 'After=autoosd-guard.service local-fs.target' \
+        Before=sysinit.target '[Service]' Type=oneshot ExecStart=lab-freeze
+}
+
+# As on a board that has none: autoosd would load a driver that was only unloaded.
+remove_watchdogs() {
+    # A running timer pins its driver, and the magic close stops it.
+    for node in /dev/watchdog?; do printf V >"$node"; done
+    modprobe -r i6300esb iTCO_wdt
+    rm $(modinfo --filename i6300esb iTCO_wdt)
+    depmod
+}
+
 # In each later boot from firmware, the campaign waits before it jumps again.
 hold_at_home() {
     unit lab-hold sysinit.target.wants '[Unit]' DefaultDependencies=no \
