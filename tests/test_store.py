@@ -1,10 +1,13 @@
+import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from autoosd.errors import AutoosdError, explain
 from autoosd.host import database
+from autoosd.promotion import record
 from autoosd.trial.store import Store, writer_lock
 from tests.fakes import World
 
@@ -17,11 +20,40 @@ def test_reading_creates_nothing(tmp_path):
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     with closing(sqlite3.connect(tmp_path / "state.sqlite")) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     before = (tmp_path / "state.sqlite").read_bytes()
-    with pytest.raises(AutoosdError, match="has format 2, and this autoosd knows only 1"):
+    with pytest.raises(AutoosdError, match="has format 3, and this autoosd knows only 2"):
         Store(tmp_path, writable=True)
     assert (tmp_path / "state.sqlite").read_bytes() == before
+
+
+def is_part(old, new):
+    if isinstance(old, dict):
+        return all(is_part(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(is_part, old, new))
+    return old == new
+
+
+def test_a_promotion_of_format_1_opens_whole(tmp_path):
+    kernel = {"release": "6.1.0", "image": "/boot/vmlinuz", "initrd": None, "checksum": None}
+    old = {"trial": 3, "kernel": kernel, "changes": [], "ratio": 1.1, "stock": "6.1.0 #1"}
+    old |= {"yardstick": "0a", "needs": {"entries": {"link:eth0": "up"}}, "failures": 1}
+    (tmp_path / "promotion.json").write_text(json.dumps(old | {"version": 1}))
+    assert is_part(old | {"version": 2}, record.stored(tmp_path).load().dump())
+
+
+@pytest.mark.parametrize(("writable", "version"), [(False, 1), (True, 2)])
+def test_format_1_opens_whole(tmp_path, writable, version):
+    with closing(sqlite3.connect(tmp_path / "state.sqlite")) as db:
+        db.executescript(Path(__file__).with_name("state_version_1.sql").read_text())
+        rows = db.execute("SELECT record FROM campaigns UNION ALL SELECT record FROM trials")
+        stored = [json.loads(text) for (text,) in rows]
+        with closing(Store(tmp_path, writable)) as store:
+            opened = [each.dump() for each in (store.campaign(), *store.trials())]
+        assert len(stored) == len(opened) == 3
+        assert all(map(is_part, stored, opened))
+        assert db.execute("PRAGMA user_version").fetchone() == (version,)
 
 
 def test_a_full_disk_stores_all_or_nothing(tmp_path):

@@ -7,7 +7,11 @@ from autoosd.errors import NewerFormat
 
 
 def connect(path: Path, version: int, tables: str, writable: bool) -> sqlite3.Connection:
-    """To a reader, a file that does not exist yet is an empty one."""
+    """Open the file. To a reader, one that does not exist yet is empty.
+
+    Versions differ only by fields with defaults in their JSON records. So a writer takes an older
+    file as it is, and marks it, for older programs to refuse.
+    """
     if writable:
         path.parent.mkdir(parents=True, exist_ok=True)
     # `rw` falls back to reading for those who may not write, and never creates the file.
@@ -17,6 +21,8 @@ def connect(path: Path, version: int, tables: str, writable: bool) -> sqlite3.Co
     if found > version:
         db.close()
         raise NewerFormat(path, found, version)
+    if writable and 0 < found < version:
+        db.execute(f"PRAGMA user_version = {version}")
     if found == 0:
         if not writable:
             db.close()

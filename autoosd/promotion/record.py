@@ -22,7 +22,7 @@ PROVE_AGAIN = "`autoosctl reprove` tries the same changes again"
 
 
 class Promotion(Model):
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     trial: int
     kernel: Kernel
     changes: list[Change]
@@ -92,7 +92,8 @@ def of_trial(campaign: Campaign, trial: Trial, healthy: Snapshot) -> Promotion:
 
 
 def stored(state_dir: Path) -> Document[Promotion]:
-    return Document(state_dir / "promotion.json", Promotion)
+    # Version 2 adds `kernel.more_initrds`, which has a default.
+    return Document(state_dir / "promotion.json", Promotion, migrations=[lambda data: None])
 
 
 def lock(state_dir: Path) -> AbstractContextManager[None]:

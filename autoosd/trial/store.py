@@ -16,7 +16,7 @@ from autoosd.trial.evidence import Evidence
 from autoosd.trial.records import Campaign, Request, Trial
 from autoosd.watchdog import drill
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _RESERVE_BYTES = 4 << 20
 _TABLES = """
 CREATE TABLE campaigns (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
