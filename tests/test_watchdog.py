@@ -2,6 +2,7 @@
 
 import lzma
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -111,8 +112,8 @@ def test_the_feeder_comes_before_the_initramfs_with_the_targets_driver(tmp_path,
     target = Kernel(release="6.1.0-next", image=f"{tmp_path}/image", initrd=f"{tmp_path}/initrd")
     recipe = Recipe(device="Acme", module="acme_wdt", timeout=70, longest=16, lease_seconds=300)
     facts = ("ro rdinit=/sbin/own", recipe, Device("Acme", tmp_path), tmp_path / "cache")
-    with feeder.added_to(target, *facts) as kernel, open(kernel.initrd, "rb") as file:  # noqa: PTH123
-        archive = file.read()
+    with feeder.added_to(target, *facts) as kernel, kernel.with_one_initrd() as whole:
+        archive = Path(whole.initrd).read_bytes()
     assert archive.endswith(b"original")
     assert len(archive.removesuffix(b"original")) % 4 == 0  # or the kernel would stop there
     subprocess.run(["cpio", "--extract", "--quiet"], input=archive, cwd=tmp_path, check=True)

@@ -93,9 +93,8 @@ def added_to(
         members: dict[str, bytes | None] = {"mnt": None, "feeder": program.read_bytes()}
         members |= {name: str(value).encode() for name, value in values.items()}
         members |= _modules(target.release, recipe, Path(folder))
-        initrd = Path(folder, "initrd")
+        archive = Path(folder, "feeder.cpio")
+        archive.write_bytes(cpio({_DIR: None} | {f"{_DIR}/{n}": c for n, c in members.items()}))
         # In front, because a bootconfig must stay at the end. Early microcode is still found.
-        with initrd.open("wb") as whole, Path(target.initrd).open("rb") as original:
-            whole.write(cpio({_DIR: None} | {f"{_DIR}/{n}": c for n, c in members.items()}))
-            shutil.copyfileobj(original, whole)
-        yield target.but(initrd=str(initrd), checksum=None)
+        originals = [target.initrd, *target.more_initrds]
+        yield target.but(initrd=str(archive), more_initrds=originals, checksum=None)
