@@ -125,7 +125,7 @@ def test_a_drill_leaves_the_last_champions_kernel_to_be_promoted(world):
 def test_a_newer_format_is_refused(world):
     path = record.stored(world.state_dir).path
     path.write_text(json.dumps({"version": 3}))
-    with pytest.raises(AutoosdError, match="has format 3, and this autoosd knows only 1"):
+    with pytest.raises(AutoosdError, match="has format 3, and this autoosd knows only 2"):
         world.boot_champion()
     assert world.board.running().at_home
 
