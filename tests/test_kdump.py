@@ -97,10 +97,17 @@ def test_a_crash_kernel_that_is_loaded_already_stays(machine):
     assert machine.ran == []
 
 
-@pytest.mark.parametrize("shown", ["", 'kexec command to be used:\n kexec "'])
-def test_a_dry_run_without_a_command_is_an_error(machine, shown):
+@pytest.mark.parametrize(
+    ("shown", "cause"),
+    [
+        ("", "shows no kexec command"),
+        ('kexec command to be used:\n kexec "', "shows no kexec command"),
+        (f"KDUMP_INITRD does not exist: /gone ... failed!\n{DRY_RUN}", "does not exist: /gone;"),
+    ],
+)
+def test_a_dry_run_without_a_whole_command_is_an_error(machine, shown, cause):
     machine.dry_run = shown
-    with pytest.raises(AutoosdError, match="shows no kexec command"):
+    with pytest.raises(AutoosdError, match=cause):
         machine.enter_champion()
 
 

@@ -92,6 +92,9 @@ def _load_as_kdump_tools(line: str, root: Path) -> None:
     shown = process.run(["kdump-config", "test"], env=variables, hint=_HINT)
     if re.search(r"^USE_KDUMP:\s*0?$", shown, re.MULTILINE):
         return
+    # The dry run goes on after this, with a command that leaves the missing file out.
+    if missing := re.search(r"KDUMP_\w+ does not exist: \S+", shown):
+        raise AutoosdError(missing[0], _HINT)
     try:
         command = shlex.split(shown.partition("kexec command to be used:")[2])
     except ValueError:
