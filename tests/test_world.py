@@ -22,6 +22,12 @@ def test_only_losses_count():
     assert regressions(*pair, ignore=["unit:*", "mount:/", "port:tcp:22"]) == []
 
 
+def test_an_automount_may_be_idle_or_in_use_but_not_gone():
+    idle, used = (Snapshot(entries={"mount:/efi": f"{kind} rw"}) for kind in ("autofs", "vfat"))
+    assert regressions(idle, used) == regressions(used, idle) == []
+    assert regressions(idle, Snapshot()) == ["mount:/efi was autofs rw and is gone"]
+
+
 def test_units_that_need_not_come_back_are_left_out(monkeypatch):
     units = {
         "ssh.service": ("active running", "multi-user.target"),

@@ -36,6 +36,9 @@ def regressions(before: Snapshot, after: Snapshot, ignore: Sequence[str] = ()) -
     for entry in sorted({*before.entries, *after.entries}):
         was, now = before.entries.get(entry), after.entries.get(entry)
         harmless = was in (now, "failed") or (was is None and now != "failed")
+        # An automount, such as that of /efi, shows its file system only for a while after each use.
+        if entry.startswith("mount:") and was and now:
+            harmless = harmless or "autofs" in (was.split()[0], now.split()[0])
         if not (harmless or entry.startswith(gateways.PREFIX) or _ignored(entry, ignore)):
             found.append(f"{entry} was {was or 'absent'} and is {now or 'gone'}")
     return found
