@@ -26,10 +26,8 @@ from autoosd.world.snapshot import Snapshot
 from autoosd.world.survey import Survey
 
 STOCK = Kernel(release="6.1.0", image="/boot/vmlinuz")
-RECIPES = [
-    Recipe(device="chip", module="chip", timeout=60, lease_seconds=100, leave_running=True),
-    Recipe(device="chip", module="chip", timeout=60, lease_seconds=100, lock=True),
-]
+_RECIPE = Recipe(device="chip", module="chip", timeout=60, probe_timeout=60, lease_seconds=100)
+RECIPES = [_RECIPE.but(leave_running=True), _RECIPE.but(lock=True)]
 CONFIG = {
     "CONFIG_PSI": "y",
     "CONFIG_SMP": "y",

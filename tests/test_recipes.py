@@ -100,18 +100,18 @@ SHOWN = {
     "mei_wdt": ("iamt_wdt", "mei_wdt", {}),
 }
 CHOSEN = {
-    "i6300esb": ("nowayout", "i6300esb.heartbeat=70 i6300esb.nowayout=1"),
-    "iTCO_wdt": ("unbind", "iTCO_wdt.heartbeat=70 watchdog.open_timeout=70"),
-    "wdat_wdt": ("unbind", "wdat_wdt.timeout=70"),
-    "xen_wdt": ("unbind", "xen_wdt.timeout=70"),
+    "i6300esb": ("nowayout", "i6300esb.heartbeat=45 i6300esb.nowayout=1"),
+    "iTCO_wdt": ("unbind", "iTCO_wdt.heartbeat=45 watchdog.open_timeout=45"),
+    "wdat_wdt": ("unbind", "wdat_wdt.timeout=45"),
+    "xen_wdt": ("unbind", "xen_wdt.timeout=45"),
     "sp5100_tco": ("unbind and late hand-over", "modprobe.blacklist=sp5100_tco"),
-    "sbsa_gwdt": ("unbind", "sbsa_gwdt.timeout=70"),
+    "sbsa_gwdt": ("unbind", "sbsa_gwdt.timeout=45"),
     "bcm2835_wdt": ("unbind and early feeder", "bcm2835_wdt.heartbeat=15"),
-    "sunxi_wdt": ("unbind and early feeder", "sunxi_wdt.timeout=16 watchdog.open_timeout=70"),
-    "omap_wdt": ("unbind and early_enable=1", "omap_wdt.timer_margin=70 omap_wdt.early_enable=1"),
-    "hpwdt": ("nowayout", "hpwdt.timeout=70"),
-    "rti_wdt": ("nowayout", "rti_wdt.heartbeat=70"),
-    "imx2_wdt": ("nowayout", "imx2_wdt.timeout=70"),
+    "sunxi_wdt": ("unbind and early feeder", "sunxi_wdt.timeout=16 watchdog.open_timeout=45"),
+    "omap_wdt": ("unbind and early_enable=1", "omap_wdt.timer_margin=45 omap_wdt.early_enable=1"),
+    "hpwdt": ("nowayout", "hpwdt.timeout=45"),
+    "rti_wdt": ("nowayout", "rti_wdt.heartbeat=45"),
+    "imx2_wdt": ("nowayout", "imx2_wdt.timeout=45"),
 }
 CORE = "at the jump; add watchdog.stop_on_reboot=0 to the stock command line"
 REFUSED = {
@@ -250,7 +250,7 @@ def test_some_machines_have_nothing_to_drill(machine, identity, wanted, message)
         machine.recipes(device=wanted)
 
 
-@pytest.mark.parametrize(("boot", "timeout"), [(0, 300), (2, 30), (40, 140), (200, 300)])
+@pytest.mark.parametrize(("boot", "timeout"), [(0, 300), (2, 30), (40, 130), (200, 300)])
 def test_the_timeout_is_sized_from_the_boot_and_the_leases_are_not(machine, boot, timeout):
     (recipe,) = having(machine, "iTCO_wdt").recipes(replace(FACTS, boot_seconds=boot))
     assert {f"autoosd.watchdog=iTCO_wdt:{timeout}", "autoosd.deadline=600"} < {
@@ -262,7 +262,7 @@ def test_a_counter_that_holds_two_boots_is_tried_without_a_feeder_first(machine)
     found = having(machine, "imx2_wdt").recipes(replace(FACTS, boot_seconds=50))
     assert [(r.timeout, r.chip_timeout, r.feeder) for r in found] == [
         (128, 128, False),
-        (175, 128, True),
+        (163, 128, True),
     ]
 
 

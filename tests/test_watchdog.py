@@ -110,7 +110,14 @@ def test_the_feeder_comes_before_the_initramfs_with_the_targets_driver(tmp_path,
     for name, content in contents.items():
         (tmp_path / name).write_bytes(content)
     target = Kernel(release="6.1.0-next", image=f"{tmp_path}/image", initrd=f"{tmp_path}/initrd")
-    recipe = Recipe(device="Acme", module="acme_wdt", timeout=70, longest=16, lease_seconds=300)
+    recipe = Recipe(
+        device="Acme",
+        module="acme_wdt",
+        timeout=99,
+        probe_timeout=70,
+        longest=16,
+        lease_seconds=300,
+    )
     facts = ("ro rdinit=/sbin/own", recipe, Device("Acme", tmp_path), tmp_path / "cache")
     with feeder.added_to(target, *facts) as kernel, kernel.with_one_initrd() as whole:
         archive = Path(whole.initrd).read_bytes()

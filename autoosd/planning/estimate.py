@@ -10,7 +10,6 @@ from autoosd.build.native import BUILD_SPACE_MIB
 from autoosd.knobs import Kind
 from autoosd.settings import Settings
 from autoosd.trial.records import Trial
-from autoosd.watchdog.choice import sized_timeout
 
 _KERNELS: dict[Kind, int] = {"sysctl": 2, "cmdline": 2, "kconfig": 3}
 _DRILL_JUMPS, _DRILL_RESETS = 3, 3
@@ -79,8 +78,8 @@ def estimate(
             head_start = 0
 
     if not drilled and set(kinds) != {"sysctl"}:
-        # The first reset comes within seconds, and the others after a timeout.
-        waits = (_DRILL_RESETS - 1) * sized_timeout(pace.jump / 2, settings.watchdog)
+        # The first reset comes within seconds. The others wait for a timeout, of about two jumps.
+        waits = (_DRILL_RESETS - 1) * min(2 * pace.jump, settings.watchdog.timeout_seconds)
         cost.reboots = _DRILL_JUMPS + _DRILL_RESETS
         cost.seconds = cost.down_seconds = head_start = (
             _DRILL_JUMPS * pace.jump + _DRILL_RESETS * pace.reboot + waits

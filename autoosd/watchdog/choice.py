@@ -1,6 +1,5 @@
 """Chooses the recipes that are worth a drill, from the drivers' table and this machine."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,14 +8,11 @@ from autoosd.host import process
 from autoosd.settings import Means, WatchdogSettings
 from autoosd.watchdog.chips import Chip
 from autoosd.watchdog.drivers import IPMI
-from autoosd.watchdog.recipe import Recipe
+from autoosd.watchdog.recipe import BOOTS_IN_A_TIMEOUT, Recipe
 
 CORE_HINT = "add watchdog.stop_on_reboot=0 to the stock command line, and reboot"
 ANOTHER_WATCHDOG = "only another watchdog can guard a jump; runtime values are tuned without one"
 _LEAST_TIMEOUT = 30
-# A timeout also covers the end of the shutdown and the kexec, and has to leave a boot twice
-# the time that it needs.
-BOOTS_IN_A_TIMEOUT = 3.5
 
 
 @dataclass(frozen=True)
@@ -26,12 +22,6 @@ class Facts:
     can_leave_running: bool  # the core has stop_on_reboot=0, or can be reloaded with it
     no_feeder: str | None  # what an early feeder lacks here
     ipmi_action: str | None = None  # of a driver that is loaded already
-
-
-def sized_timeout(boot_seconds: float, settings: WatchdogSettings) -> int:
-    """Return the timeout that a drill starts with."""
-    sized = max(math.ceil(BOOTS_IN_A_TIMEOUT * boot_seconds), _LEAST_TIMEOUT)
-    return min(sized, settings.timeout_seconds) if boot_seconds else settings.timeout_seconds
 
 
 def recipes(chips: Sequence[Chip], facts: Facts, settings: WatchdogSettings) -> list[Recipe]:
@@ -62,17 +52,19 @@ def _for_chip(chip: Chip, facts: Facts, settings: WatchdogSettings) -> list[Reci
 
 
 def _base(chip: Chip, facts: Facts, settings: WatchdogSettings) -> Recipe:
-    driver, timeout = chip.driver, sized_timeout(facts.boot_seconds, settings)
-    return Recipe(
+    driver, limit = chip.driver, settings.timeout_seconds
+    least = Recipe(
         device=chip.name,
         module=chip.module,
-        timeout=max(timeout, driver.shortest if driver else 0),
+        timeout=max(_LEAST_TIMEOUT, driver.shortest if driver else 0),
+        probe_timeout=_LEAST_TIMEOUT,
         longest=min(filter(None, (chip.longest, settings.longest_seconds)), default=None),
-        lease_seconds=settings.timeout_seconds,
+        lease_seconds=limit,
         timeout_parameter=driver.timeout_parameter if driver else _timeout_parameter(chip.module),
         parameters=list(driver.parameters) if driver else [],
         clocked=chip.has_property("clocks"),
     )
+    return least.lengthened(BOOTS_IN_A_TIMEOUT * (facts.boot_seconds or limit), limit)
 
 
 def _timeout_parameter(module: str) -> str:
@@ -142,7 +134,8 @@ def _for_short_counter(found: list[Recipe], chip: Chip, facts: Facts) -> list[Re
     longest = found[0].chip_timeout
     adapted = []
     if longest >= 2 * facts.boot_seconds:
-        adapted += [recipe.but(timeout=longest) for recipe in found]
+        probe_timeout = min(found[0].probe_timeout, longest)
+        adapted += [recipe.but(timeout=longest, probe_timeout=probe_timeout) for recipe in found]
     if not facts.no_feeder:
         # The feeder loads the driver and opens it at once, as a late hand-over would.
         adapted += [recipe.but(feeder=True, late=False) for recipe in found]

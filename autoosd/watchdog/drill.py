@@ -12,9 +12,9 @@ from typing import Any, Literal
 
 from autoosd.host.document import Document
 from autoosd.schema import Model
-from autoosd.watchdog.choice import ANOTHER_WATCHDOG, BOOTS_IN_A_TIMEOUT, CORE_HINT
+from autoosd.watchdog.choice import ANOTHER_WATCHDOG, CORE_HINT
 from autoosd.watchdog.lease import UNFED_TIMEOUTS
-from autoosd.watchdog.recipe import Recipe
+from autoosd.watchdog.recipe import BOOTS_IN_A_TIMEOUT, Recipe
 
 Stage = Literal["reset", "healthy", "after-probe", "before-probe", "passed", "failed"]
 _NEXT: dict[Stage, Stage] = {
@@ -93,7 +93,7 @@ class Drill(Model):
             self.give_up(f"a healthy boot takes {daemon_at:.0f} s", _raise_timeout(daemon_at))
         else:
             # The next stages also need the daemon to see the boot before it is reset.
-            self._lengthen(max(BOOTS_IN_A_TIMEOUT * fed_at, _MARGIN * daemon_at))
+            self._lengthen(max(BOOTS_IN_A_TIMEOUT * fed_at, 2 * daemon_at))
             self.healthy_boot = self.attempt.boot_id
             self._advance(fed_at)
 
@@ -150,7 +150,7 @@ class Drill(Model):
         limit = recipe.lease_seconds
         if recipe.longest and not (recipe.is_short or recipe.feeder):
             limit = min(limit, recipe.longest)
-        self.recipes[0] = recipe.but(timeout=max(recipe.timeout, min(math.ceil(seconds), limit)))
+        self.recipes[0] = recipe.lengthened(seconds, limit)
 
     def _retry_longer(self, seconds: float, cause: str, remedy: str) -> None:
         self._lengthen(seconds)
@@ -194,11 +194,11 @@ def _raise_timeout(least: float) -> str:
 
 
 def _from_version_1(drill: dict[str, Any]) -> None:
-    """Its recipes had one timeout, for the chip and for the leases."""
+    """Its recipes had one timeout for everything."""
     recipes = drill.get("recipes")
     for recipe in recipes if isinstance(recipes, list) else ():
         if isinstance(recipe, dict):
-            recipe["lease_seconds"] = recipe.get("timeout")
+            recipe["probe_timeout"] = recipe["lease_seconds"] = recipe.get("timeout")
 
 
 def stored(state_dir: Path) -> Document[Drill]:

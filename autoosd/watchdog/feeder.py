@@ -87,7 +87,7 @@ def added_to(
         "init": cmdline.parameters(stock_cmdline).get("rdinit", "/init"),
         "identity": files.read_attribute(device.sysfs / "identity"),
         "timeout": recipe.chip_timeout,
-        "deadline": recipe.timeout,
+        "deadline": recipe.probe_timeout,
     }
     with tempfile.TemporaryDirectory(dir=cache_dir) as folder:
         members: dict[str, bytes | None] = {"mnt": None, "feeder": program.read_bytes()}

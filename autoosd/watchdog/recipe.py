@@ -4,6 +4,7 @@ Arming a watchdog is not enough: the outgoing kernel stops it on its way out, an
 one stops or feeds it when the driver probes. What prevents that differs from chip to chip.
 """
 
+import math
 import re
 from pathlib import Path
 
@@ -11,11 +12,17 @@ from autoosd.host import files
 from autoosd.schema import Model
 from autoosd.settings import Means
 
+# A timeout leaves a boot more than twice the time that it needs, and allows one boot's time for
+# the end of the shutdown and the kexec. After the probe, those two are over.
+BOOTS_IN_A_TIMEOUT = 3.25
+_PROBE_SHARE = (BOOTS_IN_A_TIMEOUT - 1) / BOOTS_IN_A_TIMEOUT
+
 
 class Recipe(Model):
     device: str
     module: str
     timeout: int  # from the old kernel's last feed to the guard's first
+    probe_timeout: int  # the same, from the driver's probe
     longest: int | None = None  # the most that the chip's counter holds
     lease_seconds: int  # for a shutdown, and twice that for a boot, while the guard feeds
     timeout_parameter: str | None = "heartbeat"
@@ -51,14 +58,22 @@ class Recipe(Model):
         """Whether the feeder or the kernel has to feed the timer before the guard starts."""
         return self.chip_timeout < self.timeout
 
+    def lengthened(self, seconds: float, limit: int) -> "Recipe":
+        """Return this recipe with its timeouts raised to suit `seconds`, as far as the limit."""
+        return self.but(
+            timeout=max(self.timeout, min(math.ceil(seconds), limit)),
+            probe_timeout=max(self.probe_timeout, min(math.ceil(_PROBE_SHARE * seconds), limit)),
+        )
+
     def module_parameters(self) -> list[str]:
         # A probe reloads the timer to the driver's default, which is too short for a boot.
-        timeout = [f"{self.timeout_parameter}={self.chip_timeout}"] * bool(self.timeout_parameter)
+        seconds = min(self.probe_timeout, self.chip_timeout)
+        timeout = [f"{self.timeout_parameter}={seconds}"] * bool(self.timeout_parameter)
         return [*timeout, *["nowayout=1"] * self.lock, *self.parameters]
 
     def core_parameters(self) -> list[str]:
         # The core would feed a running timer for ever.
-        return [*["stop_on_reboot=0"] * self.leave_running, f"open_timeout={self.timeout}"]
+        return [*["stop_on_reboot=0"] * self.leave_running, f"open_timeout={self.probe_timeout}"]
 
     def boot_parameters(self) -> list[str]:
         words = [f"{self.module}.{parameter}" for parameter in self.module_parameters()]
