@@ -4,7 +4,6 @@ from collections import namedtuple
 
 import pytest
 
-from autoosd.build import traps
 from autoosd.doctor import Doctor, run_check, tunable_kinds
 from autoosd.host import installation, kernel, process
 from autoosd.settings import Settings
@@ -103,9 +102,3 @@ def test_a_defence_that_the_compiler_cannot_build_stops_builds_until_it_is_trade
     assert (refusal.ok, refusal.detail[-18:]) == (False, ": CONFIG_CFI_CLANG")
     tables["security"] = {"policy": "trade", "trade": ["CONFIG_CFI_CLANG"]}
     assert Doctor(Settings.load(tables)).build.toolchain().endswith("; no Rust")
-
-
-def test_the_programs_that_a_config_needs(monkeypatch):
-    monkeypatch.setattr(process, "which", lambda program: program == "xz")
-    config = dict.fromkeys(["CONFIG_KERNEL_ZSTD", "CONFIG_MODULE_COMPRESS_XZ"], "y")
-    assert traps.missing_programs(config | {"CONFIG_KERNEL_LZO": "n"}) == ["zstd"]

@@ -4,16 +4,16 @@ import os
 import re
 import sys
 from collections.abc import Collection
-from functools import cached_property
 from pathlib import Path
 
 from autoosd.build.builder import Progress
+from autoosd.build.compiler import Compiler
 from autoosd.build.limits import OUT_OF_MEMORY_HINT, Limits
 from autoosd.build.source import Source
 from autoosd.errors import AutoosdError, KernelError
 from autoosd.host import files, process
 from autoosd.host.accounts import Account
-from autoosd.host.arch import Arch, this_arch
+from autoosd.host.arch import Arch
 from autoosd.host.data import PACKAGE_DIR
 from autoosd.kconfig.tree import Menu
 
@@ -27,24 +27,19 @@ _ERROR_LINE = re.compile(r"\berror\b|undefined reference|not found|\*\*\*", re.I
 
 class Kbuild:
     def __init__(
-        self, source: Source, arch: Arch, cache_dir: Path, limits: Limits, account: Account
+        self,
+        source: Source,
+        arch: Arch,
+        compiler: Compiler,
+        cache_dir: Path,
+        limits: Limits,
+        account: Account,
     ) -> None:
         self._limits, self._account = limits, account
         self._source = source
         self._arch = arch
+        self._compiler = compiler
         self._cache_dir = cache_dir
-        cross = f"{arch.triplet}-linux-gnu-"
-        # Any gcc can resolve another architecture's config, though it misjudges a few symbols.
-        self._prefix = cross if arch != this_arch() and process.which(f"{cross}gcc") else ""
-
-    @cached_property
-    def compiler(self) -> str:
-        return process.run([f"{self._prefix}gcc", "--version"]).partition("\n")[0]
-
-    def check_can_compile(self) -> None:
-        if self._arch != this_arch() and not self._prefix:
-            name = f"{self._arch.triplet}-linux-gnu"
-            raise AutoosdError(f"{name}-gcc is not installed", f"install gcc-{name}")
 
     def _command(self, argv: process.Argv, folder: Path) -> process.Argv:
         """As the build's user, and in `folder`, since Kconfig's probes leave scratch files."""
@@ -58,7 +53,7 @@ class Kbuild:
             "PATH": os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin",
             "LC_ALL": "C",
             "ARCH": self._arch.kbuild,
-            "CROSS_COMPILE": self._prefix,
+            "CROSS_COMPILE": self._compiler.prefix,
             "CCACHE_DIR": str(self._cache_dir / "ccache"),
             "CCACHE_BASEDIR": str(self._cache_dir),
             # Most compilations are misses, and this spares each a run of the preprocessor.
@@ -70,8 +65,8 @@ class Kbuild:
         }
 
     def _make(self, objects: Path, *arguments: str) -> list[str]:
-        compiler = f"{'ccache ' if process.which('ccache') else ''}{self._prefix}gcc"
-        return ["make", "-C", str(self._source.tree), f"O={objects}", f"CC={compiler}", *arguments]
+        tools = self._compiler.make_arguments()
+        return ["make", "-C", str(self._source.tree), f"O={objects}", *tools, *arguments]
 
     def configure(self, objects: Path, *arguments: str) -> None:
         argv = self._command(self._make(objects, "-s", *arguments), objects)
@@ -102,16 +97,20 @@ class Kbuild:
             cause = first_error or f"make ended with status {make.returncode}"
             raise KernelError(f"the build failed: {cause}", f"see {log}")
 
+    def _query(self, objects: Path, makefile: str, goal: str) -> str:
+        """Return what is printed for a goal that one of this package's makefiles adds to Kbuild."""
+        rules = objects / makefile  # the build's user may be unable to read the package
+        files.write_text(rules, (PACKAGE_DIR / "build" / makefile).read_text())
+        argv = [*_MEEK, *self._command(self._make(objects, "-s", goal), objects)]
+        environment = self._environment() | {"MAKEFILES": str(rules)}
+        return process.run(argv, env=environment, timeout=3600, hint=TOOLS_HINT)
+
     def list_modules(self, objects: Path) -> str:
-        """Return what list-modules.mk prints for the config in `objects`."""
-        rules = objects / "list-modules.mk"  # the build's user may be unable to read the package
-        files.write_text(rules, (PACKAGE_DIR / "build" / rules.name).read_text())
-        argv = [*_MEEK, *self._command(self._make(objects, "-s", "list-modules"), objects)]
-        return process.run(argv, env=self._environment() | {"MAKEFILES": str(rules)}, timeout=3600)
+        return self._query(objects, "list-modules.mk", "list-modules")
 
     def undefined_symbols(self, objects: Path, modules: Collection[str]) -> set[str]:
         """Return the symbols that these modules cannot be loaded without."""
-        nm = [f"{self._prefix}nm", "--undefined-only", "--portability", *modules]
+        nm = [self._compiler.binutil("nm"), "--undefined-only", "--portability", *modules]
         output = process.run(self._command(nm, objects), env=self._environment())
         # The module loader ignores the GOT's symbol, as modpost does.
         return set(re.findall(r"^(\S+) U\b", output, re.MULTILINE)) - {"_GLOBAL_OFFSET_TABLE_"}
@@ -123,24 +122,11 @@ class Kbuild:
         process.run(self._command(cp, origin))
 
     def parse_tree(self, config_file: Path) -> Menu:
-        # Kconfig files probe the toolchain through these. Where one is missing, kconfiglib
-        # silently drops the symbols that depend on it.
-        tools = {name.upper(): self._prefix + name for name in ("ld", "ar", "nm", "objcopy")}
-        environment = self._environment() | tools
-        environment |= {
-            "srctree": str(self._source.tree),
-            "SRCARCH": self._arch.kbuild,
-            "SUBARCH": self._arch.kbuild,
-            "KERNELVERSION": self._source.version,
-            "CC": f"{self._prefix}gcc",
-            "CC_VERSION_TEXT": self.compiler,
-            "HOSTCC": "gcc",
-            "PAHOLE": "pahole",
-            "RUSTC": "rustc",
-            "BINDGEN": "bindgen",
-            "PYTHON3": "python3",
-            "PYTHONPATH": str(PACKAGE_DIR.parent),
-        }
+        # Kconfig files probe the toolchain through variables that each release adds to. Where one
+        # is missing, kconfiglib silently drops the symbols that depend on it.
+        exported = self._query(config_file.parent, "kconfig-env.mk", "envconfig")
+        environment = dict(re.findall(r"(?:^|\0)(\w+)=([^\0]*)", exported))
+        environment["PYTHONPATH"] = str(PACKAGE_DIR.parent)
         parser: process.Argv = [sys.executable, "-m", "autoosd.kconfig.parser", config_file]
         output = process.run(
             self._command(parser, config_file.parent),

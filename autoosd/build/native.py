@@ -5,20 +5,21 @@ import json
 import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from autoosd import __version__
-from autoosd.build import baseline, bundle, drivers, signing_keys
+from autoosd.build import baseline, bundle, compiler, drivers, requirements, signing_keys
 from autoosd.build.builder import Modules, Progress, Toolchain
 from autoosd.build.kbuild import Kbuild
 from autoosd.build.limits import Limits
 from autoosd.build.sanitize import sanitize
 from autoosd.build.singles import SingleTargets
 from autoosd.build.source import Source, suits_kbuild
-from autoosd.errors import InputError
+from autoosd.errors import AutoosdError, InputError
 from autoosd.host import files
 from autoosd.host.accounts import Account
-from autoosd.host.arch import Arch
+from autoosd.host.arch import Arch, this_arch
 from autoosd.kconfig import config as configs
 from autoosd.kconfig.config import Config
 from autoosd.kconfig.tree import Menu
@@ -26,7 +27,7 @@ from autoosd.settings import BuildSettings
 
 BUILD_SPACE_MIB = 2048
 _CACHED_BUILDS = 32
-_TREE_EDITION = 2  # raised with each change to the parser, so that no cached tree outlives it
+_TREE_EDITION = 3  # raised with each change to the parser, so that no cached tree outlives it
 
 
 class NativeBuilder:
@@ -38,7 +39,9 @@ class NativeBuilder:
         settings: BuildSettings | None = None,
         flavour: str = bundle.FLAVOUR,
         account: Account | None = None,
+        stock: Config | None = None,
     ) -> None:
+        """`stock` is the config of the kernel whose compiler is preferred."""
         self._cache_dir, self._account = cache_dir.resolve(), account or Account()
         self._source = Source(source, self._cache_dir, self._account)
         if not suits_kbuild(self._cache_dir):
@@ -47,25 +50,38 @@ class NativeBuilder:
                 "set build.cache_dir to a path with no spaces or punctuation",
             )
         self._arch = arch
-        self._limits = Limits(settings or BuildSettings())
-        self._kbuild = Kbuild(self._source, arch, self._cache_dir, self._limits, self._account)
+        settings = settings or BuildSettings()
+        self._limits = Limits(settings)
+        self.compiler = compiler.choose(arch, settings.compiler, stock or {})
+        self._kbuild = Kbuild(
+            self._source, arch, self.compiler, self._cache_dir, self._limits, self._account
+        )
         self._flavour = flavour
 
     @property
     def source_tree(self) -> Path:
         return self._source.tree
 
-    def check_can_compile(self) -> None:
-        self._kbuild.check_can_compile()
+    @cached_property
+    def _compiler_version(self) -> str:
+        return self.compiler.version()
+
+    def check_can_compile(self, config: Config | None = None) -> None:
+        """Raise an error if this machine lacks what any kernel needs, or what `config` does."""
+        if self._arch != this_arch() and not self.compiler.prefix:
+            name = f"{self._arch.triplet}-linux-gnu"
+            raise AutoosdError(f"{name}-gcc is not installed", f"install gcc-{name}")
+        requirements.check(config or {}, self.compiler)
+        requirements.check_firmware(config or {}, self._source.tree)
 
     def toolchain(self) -> Toolchain:
         return Toolchain(
-            version=self._source.version, arch=self._arch.kbuild, compiler=self._kbuild.compiler
+            version=self._source.version, arch=self._arch.kbuild, compiler=self._compiler_version
         )
 
     def _key(self, config: Config, *more: str) -> str:
         """Names a result by all that it depends on."""
-        facts = (self._source.identity, self._kbuild.compiler, self._arch.kbuild, self._flavour)
+        facts = (self._source.identity, self._compiler_version, self._arch.kbuild, self._flavour)
         text = "\n".join([*facts, configs.digest(config), *more])
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -117,7 +133,8 @@ class NativeBuilder:
         return dict(json.loads(self._answer(config, f"symbols {sorted(names)}", look_up)))
 
     def _answer(self, config: Config, question: str, work: Callable[[Path], str]) -> str:
-        answer = self._cache_dir / "answers" / self._key(config, __version__, question)
+        key = self._key(config, __version__, self.compiler.probed_files(), question)
+        answer = self._cache_dir / "answers" / key
         # A folder of its own, so that questions need not wait for a build.
         folder = self._cache_dir / "configure"
         with files.locked(self._cache_dir / "configure.lock"):
@@ -140,7 +157,7 @@ class NativeBuilder:
             return path
         with files.locked(self._cache_dir / "build.lock"):
             if not path.exists():
-                self.check_can_compile()
+                self.check_can_compile(sanitize(config))
                 self._forget_old_builds(path.parent)
                 files.require_space(self._cache_dir, BUILD_SPACE_MIB)
                 self._compile(sanitize(config), modules, path, progress)

@@ -49,7 +49,8 @@ def arch_of(arguments: Namespace, given: Mapping[Path, Config]) -> Arch:
 def _builder(arguments: Namespace, settings: Settings, given: Mapping[Path, Config]) -> Builder:
     # A cache holds one source, and the daemon may be building from another.
     cache_dir = settings.build.cache_dir / "propose"
-    return NativeBuilder(arguments.source, arch_of(arguments, given), cache_dir)
+    arch, base = arch_of(arguments, given), next(iter(given.values()))
+    return NativeBuilder(arguments.source, arch, cache_dir, settings.build, stock=base)
 
 
 def review(arguments: Namespace) -> Reply:

@@ -85,6 +85,7 @@ def bootstrap(arguments: Namespace) -> Reply:
         settings.build.cache_dir / "bootstrap",
         settings.build,
         flavour=preparing.FLAVOUR,
+        stock=given,
     )
     drivers = _drivers(arguments, builder, for_this_machine=not arguments.config)
     fragment = configs.read(arguments.fragment) if arguments.fragment else {}
@@ -92,7 +93,7 @@ def bootstrap(arguments: Namespace) -> Reply:
     base = preparing.base(builder, given, fragment, modules)
     config = preparing.configure(builder, base, drivers)
     added = configs.difference(base, config)
-    reset = sorted(name for name in given if given[name] != '""' and name not in sanitize(given))
+    reset = sorted(name for name in given.keys() - sanitize(given).keys() if given[name] != '""')
     lines = [
         table([["KNOB", "OLD", "NEW"], *([c.knob, c.old, c.new] for c in added)]),
         f"\nThese strings go back to their defaults: {' '.join(reset)}" if reset else "",

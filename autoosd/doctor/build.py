@@ -1,16 +1,17 @@
 """Checks of whether a kernel can be built for this machine, and the choice of builder."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from autoosd.agent.policy import untraded
-from autoosd.build import baseline, kbuild, origin, traps
+from autoosd.build import baseline, origin, requirements, traps
 from autoosd.build.builder import Builder, Toolchain
 from autoosd.build.native import NativeBuilder
 from autoosd.build.sanitize import sanitize
 from autoosd.errors import AutoosdError
-from autoosd.host import installation, kernel, process
+from autoosd.host import installation, kernel
 from autoosd.host.accounts import BUILD_USER, Account
 from autoosd.host.arch import this_arch
 from autoosd.kconfig import config as configs
@@ -57,7 +58,8 @@ def choose_builder(settings: Settings) -> Builder:
     account = Account.named(
         build.user, f"correct build.user; `autoosctl install` adds {BUILD_USER}"
     )
-    return NativeBuilder(source, this_arch(), build.cache_dir, build, account=account)
+    stock = configs.read(image.stock_config(settings.stock))
+    return NativeBuilder(source, this_arch(), build.cache_dir, build, account=account, stock=stock)
 
 
 def check_match(toolchain: Toolchain, settings: Settings) -> None:
@@ -103,14 +105,21 @@ class BuildChecks:
         if not settings.campaign.kconfig:
             raise AutoosdError("builds are turned off", "set campaign.kconfig = true")
         builder = self._builder
-        if not _is_built_for(settings):
-            missing = [tool for tool in kbuild.TOOLS if not process.which(tool)]
-            if missing := missing or traps.missing_programs(self._config):
-                raise AutoosdError(f"a build needs {', '.join(missing)}", "install what is missing")
+        if isinstance(builder, NativeBuilder):
+            self._check_tools(builder)
         check_match(toolchain := builder.toolchain(), settings)
         return (
             f"Linux {toolchain.version}, built {'remotely' if _is_built_for(settings) else 'here'}"
         )
+
+    def _check_tools(self, builder: NativeBuilder) -> None:
+        btf = self.settings.build.btf
+        config = baseline.unresolved(self._config, btf)
+        # Only the resolved config tells just what is needed, but resolving needs tools too.
+        with suppress(AutoosdError):
+            config = baseline.from_stock(self._config, builder, btf)
+        requirements.check(config, builder.compiler, for_campaign=True)
+        requirements.check_firmware(config, builder.source_tree)
 
     def toolchain(self) -> str:
         stock, builder, build = self._config, self._builder, self.settings.build

@@ -71,7 +71,9 @@ for goal in goals:
         for symbol in modular:
             if symbol.name.lower() not in Path(lsmod).read_text().split():
                 symbol.set_value("n")
-    if goal.endswith("config"):
+    if goal == "envconfig":
+        print(f"PATH={os.environ['PATH']}", f"srctree={Path.cwd()}", sep="\0", end="\0")
+    elif goal.endswith("config"):
         kconfig.write_config(str(output / ".config"))
     elif goal.endswith("Image"):
         make_image(goal)
