@@ -1,12 +1,14 @@
 """Fetching a kernel's source. The archives are made up, and their package managers scripted."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
 
 from autoosd.build import bootstrap, origin
 from autoosd.errors import AutoosdError
+from autoosd.kconfig import config as configs
 from tests.conftest import write_tree
 
 PATCH = "--- a/Kconfig\n+++ b/Kconfig\n@@ -1 +1,7 @@\n-upstream\n" + "+fedora\n" * 7
@@ -21,10 +23,17 @@ Patch1: patch-6.12-redhat.patch
 Patch2: linux-kernel-test.patch
 Patch3: unused.patch
 %description
+%package PACKAGE
+Summary: s
+%description PACKAGE
 %prep
-ApplyOptionalPatch()
+ApplyOptionalPatch() { :; }
 ApplyOptionalPatch patch-%{patchversion}-redhat.patch
 ApplyOptionalPatch linux-kernel-test.patch
+%install
+mkdir -p %{buildroot}/lib/modules/RELEASE/kernel
+%files PACKAGE
+/lib/modules/RELEASE/kernel
 """
 
 
@@ -75,22 +84,50 @@ def test_ubuntus_source_is_that_of_its_modules(system, tmp_path):
     assert os.access(tree / "scripts/new.sh", os.X_OK)
 
 
+def test_a_source_that_has_left_ubuntus_archive_comes_from_launchpad(system, tmp_path):
+    scripts = {"dpkg_query": 'printf "installed linux=6.8.0-9.9"', "apt_get": "exit 100"}
+    system("ubuntu", **scripts)
+    if not shutil.which("pull-lp-source"):
+        with pytest.raises(
+            AutoosdError, match=r"only the first and the latest .* ubuntu-dev-tools"
+        ):
+            origin.fetch("6.8.0-9-generic", tmp_path / "cache")
+    calls = system("ubuntu", **scripts, pull_lp_source="mkdir linux-6.8; touch linux-6.8/Kconfig")
+    assert (origin.fetch("6.8.0-9-generic", tmp_path / "cache") / "Kconfig").exists()
+    assert calls("pull-lp-source") == "linux 6.8.0-9.9"
+
+
+@pytest.mark.parametrize(
+    ("signature", "version"),
+    [("Ubuntu 5.15.0-25.25-generic 5.15.30", "5.15.30"), ("", "5.15.0"), ("Mine 1.2.3", "5.15.0")],
+)
+def test_ubuntus_signature_has_the_sources_true_version(tmp_path, signature, version):
+    header = "#\n# Linux/x86 5.15.0-25-generic Kernel Configuration\n" + "CONFIG_A=y\n" * 200
+    (tmp_path / "config").write_text(f'{header}CONFIG_VERSION_SIGNATURE="{signature}"\n')
+    assert configs.source_version(tmp_path / "config") == version
+
+
 @pytest.mark.packages
-def test_fedoras_source_gets_the_patches_that_its_spec_applies(system, tmp_path):
+@pytest.mark.parametrize("variant", ["", "rt", "16k"])
+def test_fedoras_source_gets_the_patches_that_its_spec_applies(system, tmp_path, variant):
+    release = "6.12.5-200.fc41.x86_64" + (variant and f"+{variant}")
+    package = "-".join(filter(None, [variant, "modules-core"]))
     sources = {
         "linux-6.12.5/Kconfig": "upstream\n",
         "Makefile.rhelver": "RHEL_MAJOR = 10\n",
         "patch-6.12-redhat.patch": PATCH,
         "unused.patch": PATCH,
         "linux-kernel-test.patch": "",
-        "kernel.spec": SPEC,
+        "kernel.spec": SPEC.replace("PACKAGE", package).replace("RELEASE", release),
     }
     write_tree(tmp_path / "SOURCES", sources)
-    pack = 'tar -cJf linux-6.12.5.tar.xz linux-6.12.5; rpmbuild -bs -D "_topdir $0" kernel.spec'
+    pack = 'tar -cJf linux-6.12.5.tar.xz linux-6.12.5; rpmbuild -ba -D "_topdir $0" kernel.spec'
     subprocess.run(["sh", "-ec", pack, tmp_path], cwd=tmp_path / "SOURCES", check=True)
     name = "kernel-6.12.5-200.fc41"
-    calls = system("fedora", rpm=f"printf {name}.src.rpm", dnf=f"cp {tmp_path}/SRPMS/* .")
-    tree = origin.fetch("6.12.5-200.fc41.x86_64", tmp_path / "cache")
+    rpm = [shutil.which("rpm"), f"--dbpath={tmp_path}/db"]
+    subprocess.run([*rpm, "-i", "--justdb", "--nodeps", *tmp_path.glob("RPMS/*/*")], check=True)
+    calls = system("fedora", rpm=f'{" ".join(rpm)} "$@"', dnf=f"cp {tmp_path}/SRPMS/* .")
+    tree = origin.fetch(release, tmp_path / "cache")
     assert calls("dnf") == f"download --source {name}"
     assert (tree / "Kconfig").read_text() == "fedora\n" * 7
     assert (tree / "Makefile.rhelver").exists()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from autoosd.errors import AutoosdError
-from autoosd.host import files, process
+from autoosd.host import files, kernel, process
 
 NAME_ONE = "name the vendor's tree or tarball in build.source"
 _PATIENCE_SECONDS = 7200
@@ -84,8 +84,16 @@ def _from_ubuntu(release: str, folder: Path) -> Path | None:
         source := _deb_field("${source:Package}=${source:Version}", f"linux-modules-{release}")
     ):
         return None
-    hint = "install dpkg-dev, turn deb-src on in apt's sources, and run `apt update`"
-    _run(folder, "apt-get", "source", "--only-source", source, hint=hint)
+    hint = (
+        "install dpkg-dev, turn deb-src on in apt's sources, and run `apt update`; the archive"
+        " lists only the first and the latest kernel, so for another install ubuntu-dev-tools"
+    )
+    try:
+        _run(folder, "apt-get", "source", "--only-source", source, hint=hint)
+    except AutoosdError:
+        if not process.which("pull-lp-source"):
+            raise
+        _run(folder, "pull-lp-source", *source.split("=", 1))  # Launchpad keeps every version
     tree = _only(folder, "*/Kconfig").parent
     for script in tree.glob("scripts/**/*.sh"):  # a source package's diff carries no modes
         script.chmod(0o755)
@@ -93,8 +101,10 @@ def _from_ubuntu(release: str, folder: Path) -> Path | None:
 
 
 def _from_fedora(release: str, folder: Path) -> Path | None:
-    query = ["rpm", "--query", "--queryformat=%{SOURCERPM}", f"kernel-core-{release}"]
-    name = process.run(query, check=False) if process.which("rpm") else ""
+    # Each variant, such as kernel-rt or a UKI, has packages of its own. All have modules.
+    modules = kernel.MODULES_DIR / release / "kernel"
+    query: process.Argv = ["rpm", "--query", "--queryformat=%{SOURCERPM}\\n", "--file", modules]
+    name = process.run(query, check=False).partition("\n")[0] if process.which("rpm") else ""
     if not re.fullmatch(r"\w[\w.+~^-]*\.src\.rpm", name):
         return None
     build = name.removesuffix(".src.rpm")

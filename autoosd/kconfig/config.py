@@ -19,6 +19,9 @@ _SET = re.compile(
 )
 _UNSET = re.compile(r"#\s*(CONFIG_\w+)\s+is\s+not\s+set", re.ASCII)
 _HEADER = re.compile(r"^\s*#\s*Linux/\S+\s+(\d+\.\d+\.\d+)", re.MULTILINE)
+_UBUNTU_SIGNATURE = re.compile(
+    r'^CONFIG_VERSION_SIGNATURE="Ubuntu \S+ (\d+\.\d+\.\d+)(?:-rc\d+)?"', re.MULTILINE
+)
 _HINT = "give a .config, a defconfig or /proc/config.gz"
 
 
@@ -52,7 +55,9 @@ def read(path: Path) -> Config:
 
 def source_version(path: Path) -> str | None:
     """The version of the source that wrote this config. Debian's `uname -r` does not tell it."""
-    match = _HEADER.search(read_user_text(path, SIZE_LIMIT)[:1000])
+    text = read_user_text(path, SIZE_LIMIT)
+    # Ubuntu's header may have the x.y.0 of its release, and only the signature the true version.
+    match = _UBUNTU_SIGNATURE.search(text) or _HEADER.search(text[:1000])
     return match[1] if match else None
 
 
