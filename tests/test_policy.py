@@ -2,6 +2,7 @@
 
 import pytest
 
+from autoosd.agent.catalog import entries
 from autoosd.knobs import Change
 from autoosd.promotion import record
 from autoosd.search.champion import champion
@@ -101,3 +102,19 @@ def test_what_nothing_classifies_is_measured_and_waits_for_approval(tmp_path, ct
     assert "bear on security: cmdline:odd; read `autoosctl show 1`" in ctl("promote")[2]
     assert promoted(world) is None
     assert (ctl("promote", "--approve")[0], promoted(world)) == (0, {"psi=0", "odd"})
+
+
+@pytest.mark.parametrize(
+    ("symbols", "modes"),
+    [
+        ("PREEMPT_NONE=n PREEMPT_VOLUNTARY=y", {"none", "full"}),  # Linux 6.1
+        ("PREEMPT_NONE=y PREEMPT_VOLUNTARY=n", {"full"}),
+        ("ARCH_HAS_PREEMPT_LAZY=y PREEMPT_VOLUNTARY=y", {"none", "lazy", "full"}),  # 6.13
+        ("ARCH_HAS_PREEMPT_LAZY=y PREEMPT=y PREEMPT_LAZY=n", {"lazy"}),  # 7
+        ("ARCH_HAS_PREEMPT_LAZY=y PREEMPT=n PREEMPT_LAZY=y", {"full"}),
+    ],
+)
+def test_a_preemption_mode_is_offered_if_the_kernel_takes_it_and_is_in_another(symbols, modes):
+    config = dict(f"CONFIG_{word}".split("=") for word in f"PREEMPT_DYNAMIC=y {symbols}".split())
+    listed = {mode: entries()[f"cmdline:preempt={mode}"] for mode in ("none", "lazy", "full")}
+    assert {mode for mode, entry in listed.items() if entry.applies_to(config)} == modes

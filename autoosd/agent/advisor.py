@@ -45,12 +45,12 @@ class Situation:
     def move(self, entry: Entry) -> Change | None:
         """The entry as a change, if it would be one here."""
         change = entry.change()
-        needs = (self.config.get(f"CONFIG_{symbol}", "n") != "n" for symbol in entry.needs.split())
         if change.kind == "kconfig":
             option = self.options.get(change.knob)
             return entry.change(option.value) if option and option.accept(change.new) else None
         if change.kind == "cmdline" or self.runtime is None:
-            return change if all(needs) and (change.kind == "cmdline" or entry.needs) else None
+            known = change.kind == "cmdline" or entry.needs
+            return change if known and entry.applies_to(self.config) else None
         now = self.runtime.get(change.knob)
         return entry.change(now) if now not in (None, change.new) else None
 

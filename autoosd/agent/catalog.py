@@ -1,6 +1,7 @@
 """The catalog of knobs, as data."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from typing import Literal, get_args
 
@@ -23,12 +24,22 @@ class Entry(Model):
     workloads: str
     rank: int
     needs: str = ""
+    lists: str = ""
     like: str = ""
     also: str = ""
     why: str
 
     def change(self, old: str | None = None) -> Change:
         return Change.parse(self.set, old, self.why)
+
+    def applies_to(self, config: Mapping[str, str]) -> bool:
+        """Whether a kernel with this config has the knob, and is not so already."""
+        knob, _, value = self.like.partition("=")
+        return (
+            all(config.get(f"CONFIG_{symbol}", "n") != "n" for symbol in self.needs.split())
+            and all(f"CONFIG_{symbol}" in config for symbol in self.lists.split())
+            and config.get(knob) != value
+        )
 
     def serves(self, objective: str) -> bool:
         return bool(_workloads(objective).intersection(self.workloads.split()))

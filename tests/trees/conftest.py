@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from autoosd.build.native import NativeBuilder
+from autoosd.host import files
 from autoosd.host.arch import arch_named
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "autoosd/trees")
@@ -47,7 +48,8 @@ def _newest():
         f"-oDir::State::Lists={folder}/lists",
         f"-oDir::Cache={folder}",
     ]
-    _output("apt-get", *options, "-qq", "--error-on=any", "update")
+    with files.locked(folder / "update.lock"):  # apt itself does not wait for another test run
+        _output("apt-get", *options, "-qq", "--error-on=any", "update")
     names = _output("apt-cache", *options, "pkgnames", "linux-source-")
     found = re.findall(r"^linux-source-(\d+)\.(\d+)$", names, re.MULTILINE)
     return ".".join(max(found, key=lambda pair: tuple(map(int, pair)))), options

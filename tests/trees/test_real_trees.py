@@ -11,13 +11,15 @@ from autoosd.agent.advisor import MOST_CHANGES
 from autoosd.agent.catalog import entries
 from autoosd.agent.cursor import Cursor
 from autoosd.build import bootstrap, traps
-from autoosd.build.sanitize import sanitize
+from autoosd.build.sanitize import RUNTIME_STRINGS, sanitize
 from autoosd.kconfig import config as configs
 from autoosd.knobs import Change
 from autoosd.search import proposal
 from autoosd.settings import Settings
 from tests.trees.conftest import SERIES, builder_for, fetched
 
+# In the catalog, and only in later sources.
+NEWER = {"ARCH_HAS_PREEMPT_LAZY", "PREEMPT_LAZY", "KMALLOC_PARTITION_CACHES"}
 DEFCONFIGS = {
     "arm64": "arch/arm64/configs/defconfig",
     "riscv": "arch/riscv/configs/defconfig",
@@ -33,11 +35,11 @@ def situation(series, arch="x86", **security):
 
 
 @cache
-def matches(pattern, include, *folders):
+def matches(pattern, include, *folders, series=SERIES):
     found = set()
-    for series in SERIES:
+    for one in series:
         grep = ["grep", "-rhoP", f"--include={include}", pattern, *folders]
-        done = subprocess.run(grep, cwd=fetched(series) / "linux", capture_output=True, text=True)
+        done = subprocess.run(grep, cwd=fetched(one) / "linux", capture_output=True, text=True)
         found.update(done.stdout.split())
     return found
 
@@ -65,7 +67,7 @@ def test_every_symbol_in_the_catalog_exists():
     known = matches(r"^\s*(menu)?config \K\w+", "Kconfig*", ".")
     needed = {name for entry in entries().values() for name in entry.needs.split()}
     needed |= {change.knob.removeprefix("CONFIG_") for change in catalog("CONFIG_")}
-    assert needed - known == set()
+    assert needed - known == NEWER
 
 
 def test_every_boot_parameter_in_the_catalog_exists():
@@ -95,7 +97,7 @@ def test_the_catalog_drags_nothing_along_that_is_forbidden_or_unclassified(serie
     moves = [move for move in map(here.move, harmless) if move and move.kind == "kconfig"]
     found = proposal.candidate(here, moves)
     assert len(found.changes) > 2 * MOST_CHANGES["kconfig"]
-    # The whole config has drivers that a cut one would not.
+    # Some would take a module along.
     assert [r for r in found.refused if r.why != UNDONE and "a driver" not in r.why] == []
     assert (found.defences, found.unclassified) == ([], [])
 
@@ -153,3 +155,25 @@ def test_bootstrap_adds_kexec_and_a_watchdog_and_takes_nothing_away(ctl, tmp_pat
 def test_debians_own_compiler_loses_none_of_its_defences():
     stock = configs.read(fetched("6.1") / "amd64.config")
     assert traps.lost_defences(stock, builder_for("6.1").resolve(sanitize(stock))) == []
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_no_makefile_or_script_reads_a_string_that_is_kept(series):
+    folders = "arch/x86 arch/arm64 arch/riscv block certs crypto drivers fs init kernel lib mm net"
+    folders += " scripts security sound usr Makefile Kbuild"
+    for include in ("Makefile*", "Kbuild*", "*.sh"):
+        read = matches(r"CONFIG_\w+", include, *folders.split(), series=(series,))
+        assert read
+        assert not read & RUNTIME_STRINGS
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_no_string_counts_as_a_lost_defence(series):
+    """As Fedora's path for TOMOYO did."""
+    builder, debian = builder_for(series), situation(series).config
+    strings = {name: '"/usr/lib/other"' for name, value in debian.items() if value[0] == '"'}
+    stock = builder.resolve(
+        debian | {name: strings[name] for name in strings if name != "CONFIG_LSM"}
+    )
+    assert stock["CONFIG_SECURITY_TOMOYO_ACTIVATION_TRIGGER"] == '"/usr/lib/other"'
+    assert traps.lost_defences(stock, builder.resolve(sanitize(stock))) == []
