@@ -1,8 +1,11 @@
 """Building only some modules of an uncut config, and adding others later."""
 
+import os
 import random
 import shutil
 import subprocess
+from argparse import Namespace
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,8 +13,17 @@ import pytest
 from autoosd.build import baseline, bundle, needs
 from autoosd.build.kernels import Kernels
 from autoosd.build.modules import ModuleList
-from autoosd.errors import AutoosdError
+from autoosd.cli import modules as command
+from autoosd.errors import AutoosdError, InputError
 from autoosd.host import process
+from autoosd.planning import opening
+from autoosd.promotion.record import Promotion, stored
+from autoosd.settings import Settings
+from autoosd.trial.records import Campaign, Request, Trial
+from autoosd.trial.store import Store
+from autoosd.world.snapshot import Snapshot
+from tests import fakes
+from tests.fakes import World
 
 STOCK = {"CONFIG_MODULES": "y"}
 MACROS = """
@@ -154,6 +166,63 @@ def test_a_kernel_of_an_earlier_release_has_all_its_modules(builder, kernels, tm
     kernel = kernels.install(builder.build(config, quietly), config, (), False)
     next((tmp_path / "board").rglob("requested")).unlink()
     assert kernels.find(config, None) == kernel
+
+
+def test_a_campaign_builds_what_it_wants_and_an_earlier_releases_builds_its_whole_config(tmp_path):
+    world = World(tmp_path, trials=2)
+    with world.store() as store:
+        record = store.campaign().dump()
+    del record["wanted_modules"]
+    assert Campaign.load(record).wanted_modules is None
+    with world.store() as store:
+        store.save(store.campaign().but(wanted_modules=["nic"]))
+    world.run()
+    assert world.builder.asked_for == ["nic"]
+
+
+def test_a_new_campaign_has_an_uncut_baseline(builder, tmp_path, monkeypatch):
+    (tmp_path / "stock").write_text("CONFIG_MODULES=y\nCONFIG_NIC=m\nCONFIG_TAPE=m\n")
+    tables = {"stock": {"config": tmp_path / "stock"}, "build": {"modules": ["usb-storage"]}}
+    monkeypatch.setattr(opening, "_kinds", lambda *facts: ["kconfig"])
+    monkeypatch.setattr(opening, "choose_builder", lambda settings: builder)
+    monkeypatch.setattr(opening.image, "stock_kernel", lambda *facts, **more: fakes.STOCK)
+    monkeypatch.setattr(opening.image, "stock_identity", lambda settings: "stock")
+    monkeypatch.setattr(opening.kernel, "loaded_modules", lambda: {"nic"})
+    with closing(Store(tmp_path / "state", writable=True)) as store:
+        store.remember_modules({"seen_once"})
+        alone = opening.new_campaign(store, Settings.load(tables), Request())
+        leased = opening.new_campaign(store, Settings.load(tables), Request(modules=["of_class"]))
+        assert store.config(alone.baseline)["CONFIG_TAPE"] == "m"
+    assert alone.modules == leased.modules == ["nic", "usb_storage"]
+    assert {*alone.modules, "seen_once"} <= set(alone.wanted_modules)
+    assert set(alone.wanted_modules) ^ set(leased.wanted_modules) == {"seen_once", "of_class"}
+
+
+def test_the_promoted_kernel_gets_the_modules_that_the_user_names(
+    builder, kernels, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(command, "choose_builder", lambda settings, release: builder)
+    monkeypatch.setattr(command, "Kernels", lambda cache_dir: kernels)
+
+    def add(*names, all=False):
+        places = {"settings": Path(os.devnull), "state_dir": tmp_path / "state"}
+        return command.add(Namespace(names=names, all=all, **places)).data["added"]
+
+    config = builder.resolve(STOCK | {"CONFIG_FAST_QUEUE": "m"})
+    kernel = kernels.install(builder.build(config, quietly, {"nic"}), config, (), False)
+    with World(tmp_path / "state").store() as store:
+        digest = store.save_config(config)
+        store.save(Trial(campaign=1, turn=1, advisor="", changes=[], config=digest))
+    with pytest.raises(AutoosdError, match="no built kernel is promoted"):
+        add("tape")
+    promotion = Promotion(trial=1, kernel=kernel, changes=[], ratio=1, stock="", needs=Snapshot())
+    stored(tmp_path / "state").save(promotion)
+    assert add("tape", "nic") == ["tape"]
+    assert add(all=True) == ["fast_queue"]
+    assert kernel.is_intact()
+    for names, message in (["zfs"], "has no zfs"), (["a;b"], "not a module's"), ([], "either"):
+        with pytest.raises(InputError, match=message):
+            add(*names)
 
 
 def test_a_machine_wants_what_it_uses_what_its_boot_loads_and_their_helpers(tmp_path):

@@ -10,7 +10,7 @@ from pathlib import Path
 from autoosd.build import bundle
 from autoosd.build.builder import Modules
 from autoosd.build.modules import name_of
-from autoosd.errors import AutoosdError, KernelError
+from autoosd.errors import AutoosdError, InputError, KernelError
 from autoosd.host import files, installation, process
 from autoosd.host import kernel as running
 from autoosd.kconfig import config as configs
@@ -73,6 +73,8 @@ class Kernels:
         if (folder / "modules").exists():
             files.remove_tree(self._modules_dir / release)
             shutil.move(folder / "modules", self._modules_dir / release)
+            # dracut looks here for what the kernel can unpack, and guesses if there is none.
+            shutil.copyfile(folder / "config", self._modules_dir / release / "config")
         self._index(folder, release)
         initrd = str(_make_initramfs(folder, release)) if with_initrd else None
         kernel = Kernel(release=release, image=str(folder / "image"), initrd=initrd)
@@ -81,8 +83,8 @@ class Kernels:
         files.write_text(folder / "kernel.json", kernel.dump_json())
         return kernel
 
-    def add_modules(self, archive: Path, config: Config) -> None:
-        """Give the installed kernel of `config` a bundle's modules. It may be running."""
+    def add_modules(self, archive: Path, config: Config, needed: Collection[str] = ()) -> list[str]:
+        """Add a bundle's modules to the kernel of `config`, running or not. Returns their names."""
         unpacked = self._dir / "unpacked"
         release = self._unpack(archive, config, unpacked)
         if not ((kernel := self.find(config)) and _has_image(unpacked, kernel)):
@@ -91,7 +93,13 @@ class Kernels:
                 "the modules were built for another image than the installed one",
                 "the source, the compiler or the builder's cache has changed; start a new campaign",
             )
+        offered = _module_names(unpacked / "modules")
+        if missing := sorted(set(needed) - offered):
+            files.remove_tree(unpacked)
+            raise InputError(f"this kernel's config has no {' '.join(missing)}", "check the names")
+        added = sorted(offered - _module_names(self._modules_dir / release))
         self._merge(unpacked, self._folder(config), release)
+        return added
 
     def _unpack(self, archive: Path, config: Config, folder: Path) -> str:
         files.remove_tree(folder)
@@ -174,7 +182,7 @@ def _make_initramfs(folder: Path, release: str) -> Path:
         raise AutoosdError(
             "nothing here can make an initramfs", "install initramfs-tools or dracut"
         )
-    argv: process.Argv = ["dracut", "--force", initrd, release]
+    argv: process.Argv = ["dracut", "--force", "--no-uefi", initrd, release]
     if tool == "mkinitramfs":
         shell = ["unshare", "--mount", "sh", "-c", _MKINITRAMFS, "sh"]
         argv = [*shell, folder / "config", release, initrd]

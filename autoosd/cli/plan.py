@@ -25,7 +25,7 @@ _RUNS, _PATIENCE_SECONDS = 5, 60
 _GUESSED_BOOT_SECONDS, _GUESSED_BUILD_SECONDS = 60, 1500
 # The shutdown, the loading and the daemon's start, and two health checks, as multiples of a boot.
 _JUMP, _HEALTH = 2.0, 0.2
-_BUILD_IN_COMPILATIONS = 9000  # of the quick suite, for a distribution's config once it is cut
+_BUILD_IN_COMPILATIONS = 9000  # of the quick suite, for a distribution's image and a few modules
 _UNIXBENCH_SHARE = 0.35  # of its time limit
 _CASES = {"least": 0.0, "likely": 0.5, "most": 1.0}
 

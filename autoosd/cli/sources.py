@@ -67,7 +67,7 @@ def _modules(path: Path) -> list[str]:
     return [name.replace("-", "_") for name in names]
 
 
-def _show_progress(objects: int) -> None:
+def show_progress(objects: int) -> None:
     if objects % 200 == 1:
         print(f"compiling object {objects}", file=sys.stderr, flush=True)
 
@@ -100,7 +100,7 @@ def bootstrap(arguments: Namespace) -> Reply:
     ]
     data = {"changes": [change.dump() for change in added], "reset": reset, "release": None}
     if not arguments.dry_run:
-        data["release"] = release = preparing.lay_out(builder, config, out, _show_progress)
+        data["release"] = release = preparing.lay_out(builder, config, out, show_progress)
         place = shlex.quote(str(out))
         lines.append("\n" + _STEPS.format(release=release, out=place))
     return Reply(data, "\n".join(filter(None, lines)))

@@ -20,8 +20,9 @@ from autoosd.kexec import image
 from autoosd.settings import STATE_DIR, Settings
 
 
-def find_source(settings: Settings) -> Path:
-    if source := settings.build.source or origin.find(kernel.release(), settings.build.cache_dir):
+def find_source(settings: Settings, stock_release: str | None = None) -> Path:
+    release = stock_release or kernel.release()
+    if source := settings.build.source or origin.find(release, settings.build.cache_dir):
         return source
     raise AutoosdError(
         "there is no kernel source",
@@ -42,7 +43,8 @@ def source_target(settings: Settings) -> str:
     return f"{_source_version(settings)} {this_arch().kbuild}"
 
 
-def choose_builder(settings: Settings) -> Builder:
+def choose_builder(settings: Settings, stock_release: str | None = None) -> Builder:
+    """`stock_release` is needed only while a built kernel runs."""
     build = settings.build
     if settings.builder:
         from autoosd.build.remote import RemoteBuilder  # httpx is slow to import
@@ -54,7 +56,7 @@ def choose_builder(settings: Settings) -> Builder:
         own = enrolment.current(STATE_DIR)
         hub = connection.Connection(settings.fleet, own.credential)
         return builder.HubBuilder(hub, own.public_key, source_target(settings), build.cache_dir)
-    source = find_source(settings)
+    source = find_source(settings, stock_release)
     account = Account.named(
         build.user, f"correct build.user; `autoosctl install` adds {BUILD_USER}"
     )

@@ -1,9 +1,11 @@
 """The boards' real code and a real builder against the hub. Only the machines are fakes."""
 
+import hashlib
 from contextlib import closing
 
 import pytest
 
+from autoosd.build.kernels import Kernels
 from autoosd.errors import AutoosdError
 from autoosd.fleet.member import Member
 from autoosd.fleet.worker import Worker
@@ -16,7 +18,7 @@ from autoosd.trial import interrupt
 from autoosd.trial.machine import Obstacle
 from autoosd.trial.records import Request
 from autoosd.trial.store import Store
-from autoosd.uplink import wire
+from autoosd.uplink import signing, wire
 from autoosd.uplink.builder import HubBuilder
 from autoosd.uplink.connection import Connection, Unreachable
 from tests.fakes import World
@@ -184,9 +186,9 @@ def test_a_board_joins_no_hub_with_another_key(hub, url, tmp_path, monkeypatch):
         FakeStation(tmp_path / "b", FleetSettings(url=url, token_file=tmp_path / "join")).step()
 
 
-def test_a_kernel_is_built_once_fetched_resumably_and_refused_if_altered(
-    hub, url, stations, builder, tmp_path
-):
+@pytest.fixture
+def board(hub, url, stations, builder, tmp_path):
+    """Gives a board's builder, behind which the hub and a real builder are at work."""
     fleet, toolchain = FleetSettings(url=url), builder.toolchain()
     workers = [
         Worker(Connection(fleet, token(hub, "builder")), builder, builds)
@@ -203,6 +205,26 @@ def test_a_kernel_is_built_once_fetched_resumably_and_refused_if_altered(
             lambda _: [w.step() for w in workers],
         )
 
+    return board
+
+
+def test_a_board_gets_more_modules_for_the_same_image(board, tmp_path):
+    (tmp_path / "lib/modules").mkdir(parents=True)
+    kernels = Kernels(tmp_path / "board", tmp_path / "lib/modules")
+    config = board(0).resolve({"CONFIG_PSI": "n"})
+    kernels.install(board(0).build(config, print, ()), config, (), with_initrd=False)
+    assert kernels.add_modules(board(0).build(config, print, {"tape"}), config) == ["tape"]
+    assert kernels.add_modules(board(0).build(config, print), config) == ["nic"]
+
+
+def test_a_stored_job_of_an_earlier_release_keeps_its_key():
+    stored = {"kind": "build", "target": "6.1.7 x86", "config": "CONFIG_A=y\n", "names": []}
+    digest = hashlib.sha256(b"CONFIG_A=y\n").hexdigest()
+    key = hashlib.sha256(f'["build", "6.1.7 x86", "{digest}", []]'.encode()).hexdigest()
+    assert signing.job_key(wire.Question.load(stored)) == key
+
+
+def test_a_kernel_is_built_once_fetched_resumably_and_refused_if_altered(hub, board, tmp_path):
     config = board(0).resolve({"CONFIG_PSI": "n"})
     whole = board(0).build(config, lambda objects: None)
     (partial := tmp_path / "cache1/downloads" / whole.name).parent.mkdir(parents=True)

@@ -1,0 +1,41 @@
+"""The command that builds more modules for the promoted kernel."""
+
+from argparse import Namespace
+from contextlib import closing
+
+from autoosd.build.kernels import Kernels
+from autoosd.build.wire import MODULE_NAME
+from autoosd.cli.output import Reply
+from autoosd.cli.sources import show_progress
+from autoosd.doctor.build import choose_builder
+from autoosd.errors import AutoosdError, InputError
+from autoosd.promotion import record
+from autoosd.settings import load_settings
+from autoosd.trial.store import Store, writer_lock
+
+
+def add(arguments: Namespace) -> Reply:
+    if bool(arguments.names) == arguments.all:
+        raise InputError("either name modules, or give --all", "see `autoosctl add-modules --help`")
+    if odd := [name for name in arguments.names if not MODULE_NAME.fullmatch(name)]:
+        raise InputError(f"{odd[0]!r} is not a module's name", "give names as lsmod prints them")
+    settings, promotion = (
+        load_settings(arguments.settings),
+        record.stored(arguments.state_dir).load(),
+    )
+    with closing(Store(arguments.state_dir)) as store:
+        trial = store.trial(promotion.trial) if promotion and not promotion.dropped else None
+        if not (promotion and trial and trial.config):
+            raise AutoosdError("no built kernel is promoted", "the stock kernel has its modules")
+        config = store.config(trial.config)
+        stock = next(c.stock for c in store.campaigns() if c.id == trial.campaign)
+    names = {name.replace("-", "_") for name in arguments.names}
+    # With the campaign's lock, since a build would disturb its measurements.
+    with writer_lock(arguments.state_dir):
+        builder = choose_builder(settings, stock.release)
+        bundle = builder.build(config, show_progress, None if arguments.all else names)
+        added = Kernels(settings.build.cache_dir).add_modules(bundle, config, names)
+    release = promotion.kernel.release
+    return Reply(
+        {"release": release, "added": added}, f"Linux {release} has {len(added)} more modules."
+    )
