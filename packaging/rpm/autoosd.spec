@@ -32,9 +32,10 @@ Requires:       systemd
 Requires:       util-linux
 Requires(post): systemd
 Requires(preun): systemd
-Recommends:     bc bison ccache cpio elfutils-libelf-devel flex gcc kexec-tools make
+Recommends:     bc bison ccache cpio diffutils elfutils-libelf-devel findutils flex gawk gcc
+Recommends:     kexec-tools make
 Recommends:     openssl openssl-devel patch perl-interpreter python3-kconfiglib shfmt xz zstd
-Suggests:       bpftrace dwarves iputils koji perf
+Suggests:       bpftrace dwarves elfutils-devel iputils koji perf
 # Only a machine that builds needs kconfiglib, so the wheel's own list is not used.
 %{?python_disable_dependency_generator}
 
