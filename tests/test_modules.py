@@ -14,7 +14,7 @@ from autoosd.build import baseline, bundle, needs
 from autoosd.build.kernels import Kernels
 from autoosd.build.modules import ModuleList
 from autoosd.cli import modules as command
-from autoosd.errors import AutoosdError, InputError
+from autoosd.errors import AutoosdError, InputError, KernelError
 from autoosd.host import process
 from autoosd.planning import opening
 from autoosd.promotion.record import Promotion, stored
@@ -98,6 +98,17 @@ def test_an_export_that_no_search_finds_has_all_modules_built(built, source):
     (source / "tape.c").write_text("int rewind_tape(void) { return 0; }")
     names, calls = built({"nic"})
     assert (names, calls[-1].split()[-1]) == (["nic", "tape"], "modules")
+
+
+def test_a_module_that_is_no_single_target_has_all_modules_built(built, source):
+    (source / "has_no_single_targets").touch()
+    assert built({"nic"})[0] == ["nic", "tape"]
+
+
+def test_a_module_that_does_not_compile_fails_the_build(built, source):
+    (source / "nic.c").write_text("not C")
+    with pytest.raises(KernelError, match=r"nic\.c:1:1: error"):
+        built({"nic"})
 
 
 def test_a_listing_gives_kbuilds_order_whatever_its_shape():
@@ -184,6 +195,7 @@ def test_a_new_campaign_has_an_uncut_baseline(builder, tmp_path, monkeypatch):
     (tmp_path / "stock").write_text("CONFIG_MODULES=y\nCONFIG_NIC=m\nCONFIG_TAPE=m\n")
     tables = {"stock": {"config": tmp_path / "stock"}, "build": {"modules": ["usb-storage"]}}
     monkeypatch.setattr(opening, "_kinds", lambda *facts: ["kconfig"])
+    monkeypatch.setattr(opening, "driver_modules", lambda device: set())
     monkeypatch.setattr(opening, "choose_builder", lambda settings: builder)
     monkeypatch.setattr(opening.image, "stock_kernel", lambda *facts, **more: fakes.STOCK)
     monkeypatch.setattr(opening.image, "stock_identity", lambda settings: "stock")

@@ -7,6 +7,7 @@ from pathlib import Path
 from autoosd.build import modules
 from autoosd.build.kbuild import Kbuild
 from autoosd.build.modules import ModuleList
+from autoosd.errors import KernelError
 from autoosd.host import files
 
 
@@ -32,8 +33,8 @@ class SingleTargets:
         undefined: set[str] = set()
         while wanted - chosen:
             chosen |= wanted
-            # modpost sees only the modules of this call, and would stop at the first ten symbols.
-            self.make(["KBUILD_MODPOST_WARN=1", self._skip_strays(listed, chosen), *sorted(chosen)])
+            if not self._make_targets(listed, sorted(chosen)):
+                return False
             undefined = self.kbuild.undefined_symbols(self.objects, chosen)
             undefined -= set(self._words("Module.symvers"))
             soft = (modules.soft_dependencies(self.objects / target) for target in chosen)
@@ -43,11 +44,22 @@ class SingleTargets:
         self._write_order([target for target in listed.targets if target in chosen])
         return True
 
+    def _make_targets(self, listed: ModuleList, targets: list[str]) -> bool:
+        try:
+            # modpost sees only the modules of this call, and would stop at the first ten symbols.
+            self.make(["KBUILD_MODPOST_WARN=1", self._skip_strays(listed, targets), *targets])
+        except KernelError as error:
+            # A vendor's Makefile may build a module where no single target reaches it.
+            if "No rule to make target" in error.cause:
+                return False
+            raise
+        return True
+
     def _skip_strays(self, listed: ModuleList, targets: Collection[str]) -> str:
         """Write rules that keep each directory to its own targets. Returns make's argument."""
         rules = (
             f"ifeq ($(obj),{directory})\n{target[:-3]}.o {target[:-3]}.mod: ; @:\nendif\n"
-            for directory, target in listed.strays(sorted(targets))
+            for directory, target in listed.strays(targets)
         )
         files.write_text(path := self.objects / "strays.mk", "".join(rules))
         return f"MAKEFILES={path}"

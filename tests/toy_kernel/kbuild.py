@@ -65,6 +65,8 @@ def install_modules():
 
 
 if singles := [goal for goal in goals if goal.endswith(".ko")]:
+    if Path("has_no_single_targets").exists():
+        modules = []
     make_modules(singles)
 for goal in goals:
     if goal == "localmodconfig":
