@@ -81,6 +81,7 @@ def test_trade_promotes_what_is_named_for_as_long_as_it_is(tmp_path):
 
 def test_a_stricter_policy_reaches_a_running_campaign(tmp_path):
     world = world_with(tmp_path, policy="trade", trade=["mitigations"])
+    world.settings.campaign.seed = 2  # the defence comes first, and harmless entries are left over
     while not champion(world.read()[1]) or not champion(world.read()[1]).defences:
         world.start_daemon()
     seen = len(world.read()[1])
