@@ -6,10 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoosd.lab import qemu
+from autoosd.errors import AutoosdError, InputError
+from autoosd.lab import disk, installer, qemu
+from autoosd.lab.distributions import DISTRIBUTIONS
 from autoosd.lab.lab import Lab
 from autoosd.lab.plan import BOARDS, Plan
 from autoosd.lab.progress import Built, Estimate
+from autoosd.settings import WatchdogSettings, load_settings
 from tests.conftest import write_tree
 
 
@@ -54,3 +57,46 @@ def test_clean_deletes_only_from_a_lab(tmp_path):
     (tmp_path / "roots.lock").touch()
     assert Lab(tmp_path).clean(everything=False) == [tmp_path / "runs"]
     assert (tmp_path / "builder").exists()
+
+
+@pytest.mark.parametrize("board", DISTRIBUTIONS)
+def test_a_distributions_board_boots_through_firmware_with_the_tco(tmp_path, board):
+    argv = qemu.command_line(tmp_path, Plan.chosen(board=board), {}, counted=True)
+    assert not {"-kernel", "-append"} & set(argv)
+    assert sum("if=pflash" in word for word in argv) == 2
+    assert "ICH9-LPC.noreboot=false" in argv
+    assert Plan.chosen(board=board, watchdog="ipmi").watchdog == "ipmi"
+
+
+@pytest.mark.parametrize("board", DISTRIBUTIONS)
+def test_a_distributions_board_has_the_default_watchdog_settings(tmp_path, board):
+    disk._write_settings(tmp_path / "autoosd", Plan(board=board, vendor_config="any"), "token")
+    assert load_settings(directory=tmp_path / "autoosd").watchdog == WatchdogSettings()
+
+
+def test_a_distributions_board_shares_no_root_and_no_objects(tmp_path):
+    lab, boards = Lab(tmp_path), ["debian", *DISTRIBUTIONS]
+    assert len({lab.root_of(board).folder for board in boards}) == len(boards)
+    plans = [Plan(board=board, vendor_config="any") for board in boards] + [Plan(board="fedora")]
+    assert len({lab.builder_dir_of(plan) for plan in plans}) == len(plans)
+    assert lab.root_of("lean") == lab.root
+
+
+@pytest.mark.parametrize(
+    ("choices", "cause"),
+    [
+        ({"board": "fedora", "arch": "arm64"}, "--board fedora is only for x86_64"),
+        ({"board": "debian", "vendor_config": __file__}, "takes no --vendor-config"),
+        ({"board": "ubuntu", "vendor_config": "/nowhere"}, "/nowhere does not exist"),
+    ],
+)
+def test_options_that_do_not_suit_the_board_are_refused(choices, cause):
+    with pytest.raises(InputError, match=cause):
+        Plan.chosen(**choices).check()
+
+
+def test_an_installer_that_stops_short_is_an_error(tmp_path, monkeypatch):
+    write_tree(tmp_path, {"disk": "", "install.log": "+ echo lab: installed\nKernel panic\n"})
+    monkeypatch.setattr(qemu, "one_boot", lambda *arguments, **options: ["true"])
+    with pytest.raises(AutoosdError, match="the installer failed"):
+        installer.install(tmp_path)

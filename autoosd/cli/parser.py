@@ -289,15 +289,16 @@ def _add_lab_commands(group: Any) -> None:
     for parser in (run, shell, clean, faults, cuts):
         parser.add_argument("--dir", type=Path, default=CACHE_DIR / "lab", help="the lab's files")
     for parser in (run, shell):
-        parser.add_argument("--board", choices=["debian", "lean"], help="default: by --arch")
+        boards = ["debian", "lean", "fedora", "ubuntu"]
+        parser.add_argument("--board", choices=boards, help="default: by --arch")
         parser.add_argument("--arch", choices=["x86_64", "arm64", "riscv64"], help="the guest's")
     run.add_argument("--package", metavar="FILE", help="install this .deb, and not a copy")
-    run.add_argument("--vendor-config", metavar="FILE", help="bootstrap a lean board from it")
+    run.add_argument("--vendor-config", metavar="FILE", help="build the stock kernel from it")
     run.add_argument("--fresh", action="store_true", help="discard an unfinished run")
     run.add_argument("--trials", type=_positive, metavar="N", help="default: 3")
     run.add_argument("--boots", type=_positive, metavar="N", help="of each kernel; default: 3")
     run.add_argument("--seed", type=int, metavar="N", help="varies the search")
-    run.add_argument("--watchdog", choices=["i6300esb", "tco", "ipmi"], help="default: i6300esb")
+    run.add_argument("--watchdog", choices=["i6300esb", "tco", "ipmi"], help="default: by --board")
     run.add_argument("--hang", type=_positive, metavar="N", help="make trial N's candidate hang")
     run.add_argument("--set", action="append", metavar="NAME=VALUE", help="a setting, in TOML")
     run.add_argument("--llm-url", metavar="URL", help="an OpenAI-style server on loopback")

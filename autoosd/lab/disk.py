@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,12 @@ _MASKED = (
 
 def assemble(tree: Path, root: DebianRoot, plan: Plan, token: str) -> None:
     process.run(["cp", "-a", "--reflink=auto", root.tree, tree], timeout=3600)
-    shutil.copytree(PACKAGE_DIR / "lab/guest", tree, dirs_exist_ok=True, copy_function=_copy)
+    distribution = plan.distribution
+    for overlay in (PACKAGE_DIR / "lab/guest", *(distribution.overlays if distribution else ())):
+        shutil.copytree(overlay, tree, dirs_exist_ok=True, copy_function=_copy)
+    if distribution and plan.cmdline:
+        line = f"GRUB_CMDLINE_LINUX_DEFAULT={shlex.quote(f'quiet {plan.cmdline}')}\n"
+        files.write_text(tree / "etc/default/grub.d/lab.cfg", line)
     files.write_text(tree / "etc/resolv.conf", "")
     if plan.package:
         _install_package(tree, Path(plan.package))
@@ -38,7 +44,8 @@ def assemble(tree: Path, root: DebianRoot, plan: Plan, token: str) -> None:
         _install_copy(tree, root)
     _write_settings(tree / "etc/autoosd", plan, token)
     hang = [f"lab-hang@{plan.hang}.service"] if plan.hang else []
-    systemd.systemctl(f"--root={tree}", "enable", "systemd-networkd", "lab-journal", *hang)
+    services = distribution.services if distribution else ("systemd-networkd",)
+    systemd.systemctl(f"--root={tree}", "enable", *services, "lab-journal", *hang)
     systemd.systemctl(f"--root={tree}", "mask", *_MASKED)
 
 
@@ -79,11 +86,12 @@ def _write_settings(folder: Path, plan: Plan, token: str) -> None:
     tables: dict[str, dict[str, Any]] = {
         "campaign": {"trials": plan.trials, "seed": plan.seed, "trim_trials": 0},
         "bench": {"boots": plan.boots, "screen_boots": SCREEN_BOOTS},
-        "watchdog": {"timeout_seconds": BOARDS[plan.board].watchdog_seconds},
         "builder": {"url": f"http://{BUILDER_ADDRESS}"},
     }
-    if plan.vendor_config:  # a general kernel is slower to hash and to boot
-        tables["watchdog"] = {"timeout_seconds": _VENDOR_WATCHDOG_SECONDS}
+    if seconds := BOARDS[plan.board].watchdog_seconds:
+        # A general kernel is slower to hash and to boot.
+        seconds = _VENDOR_WATCHDOG_SECONDS if plan.vendor_config else seconds
+        tables["watchdog"] = {"timeout_seconds": seconds}
     if plan.board == "lean":
         # Each would make the catalog's candidate a whole rebuild.
         tables["build"] = {
@@ -104,7 +112,7 @@ def _write_settings(folder: Path, plan: Plan, token: str) -> None:
 
 
 def pack(tree: Path, run_dir: Path) -> None:
-    """Make the disk. QEMU is the bootloader, so it gets its own copy of the stock kernel."""
+    """Make the disk, and beside it a copy of the stock kernel for QEMU to boot."""
     for pattern, name in (("vmlinuz-*", "vmlinuz"), ("initrd.img-*", "initrd")):
         for path in (tree / "boot").glob(pattern):
             shutil.copyfile(path, run_dir / name)

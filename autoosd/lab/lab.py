@@ -15,7 +15,8 @@ from autoosd.build import kbuild
 from autoosd.errors import AutoosdError, InputError
 from autoosd.host import files, process
 from autoosd.host.arch import arch_named
-from autoosd.lab import disk, kernel, qemu
+from autoosd.lab import disk, installer, kernel, qemu
+from autoosd.lab.distributions import DISTRIBUTIONS
 from autoosd.lab.follow import Follower, Result
 from autoosd.lab.plan import Plan
 from autoosd.lab.progress import Progress
@@ -38,6 +39,16 @@ class Lab:
         """Boards of its own, with the same Debian root and the same builds."""
         return Lab(self._folder, name, self._arch)
 
+    def root_of(self, board: str) -> DebianRoot:
+        distribution = DISTRIBUTIONS.get(board)
+        return DebianRoot.shaped_like(self._folder, distribution) if distribution else self.root
+
+    def builder_dir_of(self, plan: Plan) -> Path:
+        """A builder's folder holds one source, and the objects of one config."""
+        if not plan.distribution:
+            return self.builder_dir
+        return self._folder / f"builder-{plan.board if plan.vendor_config else 'uefi'}"
+
     def run_dir(self, board: str) -> Path:
         return self._folder / "runs" / (self._name or board)
 
@@ -47,11 +58,11 @@ class Lab:
 
     def run(self, choices: dict[str, Any], fresh: bool, stream: TextIO) -> Result:
         try:
-            plan = Plan.load(choices)
+            plan = Plan.chosen(**choices)
         except SchemaError as error:
             raise InputError(f"--{error}", "see `autoosctl lab run --help`") from None
         plan.check()
-        check_host(plan.arch)
+        check_host(plan.arch, uefi=bool(plan.distribution))
         run_dir = self.run_dir(plan.board)
         with self.in_use(plan.board):
             unfinished = None if fresh or (run_dir / "done").exists() else _stored_plan(run_dir)
@@ -61,7 +72,7 @@ class Lab:
                     "leave the options out to resume it, or give --fresh",
                 )
             plan = unfinished or plan
-            progress = Progress(plan, self.builder_dir, stream)
+            progress = Progress(plan, self.builder_dir_of(plan), stream)
             if unfinished:
                 progress.say("resuming the unfinished run")
             else:
@@ -77,12 +88,13 @@ class Lab:
                 (run_dir / "done").touch()
         return result
 
-    def make_root(self, say: Callable[[str], None]) -> None:
+    def make_root(self, say: Callable[[str], None], board: str = "debian") -> None:
+        root = self.root_of(board)
         # Beside the folder itself, which several labs may share through links.
         with files.locked((self._folder / "roots").resolve().with_suffix(".lock")):
-            if not self.root.source.exists():
+            if not root.source.exists():
                 say("making a Debian root")
-                self.root.make()
+                root.make()
 
     def prepare(
         self,
@@ -91,21 +103,29 @@ class Lab:
         customise: Callable[[Path], None] = lambda tree: None,
     ) -> None:
         """Make the guest's disk. `customise` gets its files last."""
-        run_dir = self.run_dir(plan.board)
-        self.make_root(say)
+        run_dir, root = self.run_dir(plan.board), self.root_of(plan.board)
+        self.make_root(say, plan.board)
         say(f"installing autoosd on the {plan.board} board")
         files.remove_tree(run_dir)
         files.require_space(run_dir, 4096)
         run_dir.mkdir(mode=0o700, parents=True)
         token = secrets.token_hex(32)
         files.write_secret(run_dir / "token", token)
-        disk.assemble(run_dir / "tree", self.root, plan, token)
+        disk.assemble(run_dir / "tree", root, plan, token)
         if plan.board == "lean":
             say("building its stock kernel, which takes several minutes the first time")
-            stock = kernel.stock(self.root, self.builder_dir, plan.vendor_config)
+            stock = kernel.stock(root, self.builder_dir, plan.vendor_config)
             kernel.install(run_dir / "tree", *stock)
+        elif plan.distribution:
+            say("building its stock kernel, which takes up to an hour the first time")
+            builder_dir = self.builder_dir_of(plan)
+            stock = kernel.uefi_stock(root, builder_dir, plan.distribution, plan.vendor_config)
+            kernel.install(run_dir / "tree", *stock, kernel.UEFI_MODULES)
         customise(run_dir / "tree")
         disk.pack(run_dir / "tree", run_dir)
+        if plan.distribution:
+            say("running the installer in a guest")
+            installer.install(run_dir)
         files.write_text(run_dir / "plan.json", plan.dump_json())
 
     @contextmanager
@@ -120,7 +140,7 @@ class Lab:
         """The guest, with a builder to itself."""
         run_dir = self.run_dir(plan.board)
         say("starting the builder and the board")
-        with self._builder(run_dir) as port:
+        with self._builder(plan) as port:
             forwards = {**(forwards or {}), disk.BUILDER_ADDRESS: ("127.0.0.1", port)}
             if llm := plan.llm_address():
                 forwards[disk.LLM_ADDRESS] = llm
@@ -128,11 +148,12 @@ class Lab:
                 yield guest
 
     @contextmanager
-    def _builder(self, run_dir: Path) -> Iterator[int]:
+    def _builder(self, plan: Plan) -> Iterator[int]:
+        run_dir, source = self.run_dir(plan.board), self.root_of(plan.board).source
         argv: process.Argv = [
             *(sys.executable, "-m", "autoosd.cli", "builder", "serve", "--json"),
             *("--settings", os.devnull, "--listen", "127.0.0.1:0"),
-            *("--source", self.root.source, "--cache-dir", self.builder_dir),
+            *("--source", source, "--cache-dir", self.builder_dir_of(plan)),
             *("--token-file", run_dir / "token", "--arch", self._arch),
         ]
         log_path = run_dir / "builder.log"
@@ -176,7 +197,7 @@ def _stored_plan(run_dir: Path) -> Plan | None:
         ) from None
 
 
-def check_host(arch: str = "x86_64") -> None:
+def check_host(arch: str = "x86_64", uefi: bool = False) -> None:
     if platform.machine() != "x86_64":
         raise AutoosdError("the lab needs an x86-64 host", "run it on one")
     if os.geteuid():
@@ -187,3 +208,5 @@ def check_host(arch: str = "x86_64") -> None:
         raise AutoosdError(
             f"the lab needs {', '.join(missing)}", f"`scripts/setup {arch}` installs them"
         )
+    if uefi and not qemu.UEFI_CODE.exists():
+        raise AutoosdError(f"this board needs {qemu.UEFI_CODE}", "install ovmf")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field
@@ -10,6 +10,7 @@ from pydantic import Field
 from autoosd.errors import InputError
 from autoosd.host.data import tomllib
 from autoosd.host.network import is_loopback
+from autoosd.lab.distributions import DISTRIBUTIONS, Distribution
 from autoosd.schema import Model, SchemaError
 from autoosd.settings import CampaignSettings, Settings
 
@@ -19,21 +20,24 @@ SCREEN_BOOTS = 2  # counted instructions have next to no noise
 
 @dataclass(frozen=True)
 class BoardModel:
-    watchdog_seconds: int
+    watchdog_seconds: int | None  # None leaves autoosd's default
     # First guesses for the estimate of the time left.
     boot_seconds: float
     objects: int
+    watchdog: Chip = "i6300esb"
 
 
 BOARDS = {
     "debian": BoardModel(watchdog_seconds=90, boot_seconds=85, objects=2700),
     "lean": BoardModel(watchdog_seconds=60, boot_seconds=50, objects=1100),
+    "fedora": BoardModel(watchdog_seconds=None, boot_seconds=150, objects=3600, watchdog="tco"),
+    "ubuntu": BoardModel(watchdog_seconds=None, boot_seconds=120, objects=3600, watchdog="tco"),
 }
 
 
 class Plan(Model):
     version: Literal[1] = 1
-    board: Literal["debian", "lean"] = "debian"
+    board: Literal["debian", "lean", "fedora", "ubuntu"] = "debian"
     arch: Literal["x86_64", "arm64", "riscv64"] = "x86_64"
     package: str | None = None  # a .deb
     vendor_config: str | None = None
@@ -47,6 +51,17 @@ class Plan(Model):
     llm_model: str = "default"
     set: list[str] = []  # lines of TOML
 
+    @classmethod
+    def chosen(cls, **choices: Any) -> "Plan":
+        """The plan with these choices, and with its board's own watchdog unless they name one."""
+        board = BOARDS[cls.load(choices).board]
+        return cls.load({"watchdog": board.watchdog} | choices)
+
+    @property
+    def distribution(self) -> Distribution | None:
+        """What the board is shaped like, if it boots through UEFI."""
+        return DISTRIBUTIONS.get(self.board)
+
     @property
     def settings(self) -> str:
         return "".join(f"{line}\n" for line in self.set)
@@ -56,14 +71,17 @@ class Plan(Model):
         self.campaign()
         foreign = self.arch != "x86_64"
         clashes = {
-            "--board debian": foreign and self.board == "debian",
+            f"--board {self.board}": foreign and self.board != "lean",
             f"--watchdog {self.watchdog}": foreign and self.watchdog != "i6300esb",
             "--package": foreign and self.package,
         }
         if option := next((name for name, given in clashes.items() if given), None):
             raise InputError(f"{option} is only for x86_64", "leave it out")
-        if self.vendor_config and self.board != "lean":
-            raise InputError("--vendor-config takes the lean board's place", "give --board lean")
+        if self.vendor_config and self.board == "debian":
+            raise InputError(
+                "the debian board runs Debian's own kernel, and takes no --vendor-config",
+                "give --board lean, fedora or ubuntu",
+            )
         for file in filter(None, (self.package, self.vendor_config)):
             if not Path(file).is_file():
                 raise InputError(f"{file} does not exist", "check the path")

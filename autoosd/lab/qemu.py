@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,8 @@ from autoosd.lab.translations import forget_at_each_reboot
 
 Forwards = Mapping[str, tuple[str, int]]  # an address in the guest, to one on loopback
 Message = dict[str, Any]
+UEFI_CODE = Path("/usr/share/OVMF/OVMF_CODE_4M.fd")
+UEFI_VARIABLES = Path("/usr/share/OVMF/OVMF_VARS_4M.fd")  # each run has a copy
 # QEMU keeps a guest's memory across a reset, as many boards do.
 _PSTORE = (
     "memmap=1M$0x40000000 ramoops.mem_address=0x40000000 ramoops.mem_size=0x100000 "
@@ -56,6 +58,33 @@ def _escaped(path: Path) -> str:
     return str(path).replace(",", ",,")
 
 
+def _machine(arch: str, disks: Iterable[Path]) -> list[str]:
+    drives = (f"file={_escaped(path)},format=raw,if=virtio" for path in disks)
+    return [
+        f"qemu-system-{arch_named(arch).triplet}",
+        *("-nodefaults", "-display", "none", "-m", "2048", *_MACHINES[arch][0]),
+        *(word for drive in drives for word in ("-drive", drive)),
+    ]
+
+
+def _direct_boot(run_dir: Path, plan: Plan, login: bool) -> list[str]:
+    """The options with which QEMU itself is the bootloader."""
+    console = _MACHINES[plan.arch][1]
+    words = [f"root=/dev/vda rw console={console} quiet", plan.cmdline, "lab.login" * login]
+    if plan.board == "lean" and plan.arch == "x86_64":
+        words.append(_PSTORE)
+    initrd = ["-initrd", str(run_dir / "initrd")] if (run_dir / "initrd").exists() else []
+    return ["-kernel", str(run_dir / "vmlinuz"), *initrd, "-append", " ".join(filter(None, words))]
+
+
+def _uefi_boot(run_dir: Path, login: bool) -> list[str]:
+    return [
+        *("-drive", f"file={UEFI_CODE},format=raw,if=pflash,readonly=on"),
+        *("-drive", f"file={_escaped(run_dir / UEFI_VARIABLES.name)},format=raw,if=pflash"),
+        *(["-smbios", "type=1,serial=lab.login"] if login else []),
+    ]
+
+
 def command_line(
     run_dir: Path, plan: Plan, forwards: Forwards, counted: bool, login: bool = False
 ) -> list[str]:
@@ -64,25 +93,24 @@ def command_line(
         # The `tcp:` form of guestfwd carries only one connection.
         target = f"[{host}]" if ":" in host else host
         network += f",guestfwd=tcp:{inside}-cmd:socat -lf /dev/null - TCP:{target}:{port}"
-    machine, console = _MACHINES[plan.arch]
-    words = [f"root=/dev/vda rw console={console} quiet", plan.cmdline, "lab.login" * login]
-    if plan.board == "lean" and plan.arch == "x86_64":
-        words.append(_PSTORE)
-    watchdog = _WATCHDOGS[plan.watchdog]
-    cmdline = " ".join(filter(None, words))
-    disks = (
-        f"file={_escaped(path)},format=raw,if=virtio" for path in sorted(run_dir.glob("disk*"))
-    )
     # On the wall clock, the host's other work would decide every score.
     clock = ["-icount", "shift=2", "-rtc", "clock=vm"] if counted else []
-    initrd = ["-initrd", str(run_dir / "initrd")] if (run_dir / "initrd").exists() else []
     return [
-        f"qemu-system-{arch_named(plan.arch).triplet}",
-        *("-nodefaults", "-display", "none", "-m", "2048", *machine, *clock, *watchdog),
-        *("-kernel", str(run_dir / "vmlinuz"), *initrd, "-append", cmdline),
-        *(word for disk in disks for word in ("-drive", disk)),
+        *_machine(plan.arch, sorted(run_dir.glob("disk*"))),
+        *clock,
+        *_WATCHDOGS[plan.watchdog],
+        *(_uefi_boot(run_dir, login) if plan.distribution else _direct_boot(run_dir, plan, login)),
         *("-netdev", network, "-device", "virtio-net-pci,netdev=net"),
         *("-device", "virtio-serial-pci"),
+    ]
+
+
+def one_boot(kernel: Path, cmdline: str, disks: Iterable[Path], console: Path) -> list[str]:
+    """The command for an x86-64 guest with no network, which ends when it reboots."""
+    return [
+        *_machine("x86_64", disks),
+        *("-no-reboot", "-kernel", str(kernel), "-append", cmdline),
+        *("-chardev", f"file,id=console,path={_escaped(console)}", "-serial", "chardev:console"),
     ]
 
 

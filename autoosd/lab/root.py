@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoosd.host import files, process
-from autoosd.host.arch import Arch
+from autoosd.host.arch import Arch, arch_named
+from autoosd.lab.distributions import Distribution
 
 _LIBRARIES = (
     *(f"python3-{name}" for name in ("httpx", "kconfiglib", "psutil", "pydantic", "pyroute2")),
@@ -24,12 +25,12 @@ _FOREIGN = (
     *("base-files", "base-passwd", "bash", "dash", "coreutils", "findutils", "grep", "sed"),
     *("libc-bin", "mount", "util-linux", "linux-source-6.12", *_SYSTEM, *_LIBRARIES),
 )
-# Each architecture's name in Debian, the release, and the packages.
-_RECIPES = {
-    "x86": ("amd64", "bookworm", _NATIVE),
-    "arm64": ("arm64", "trixie", (*_FOREIGN, "kexec-tools")),
-    "riscv": ("riscv64", "trixie", _FOREIGN),
-}
+_UEFI = (
+    *_SYSTEM,
+    *("linux-source-6.12", "grub-efi-amd64-bin", "grub2-common", "fdisk", "e2fsprogs"),
+    *("dosfstools", "zstd", "kexec-tools", "libpam-systemd", "login", "gcc", "libc6-dev"),
+    *_LIBRARIES,
+)
 # The default initramfs holds the drivers of every disk, and is slow to make and unpack here.
 _SMALL_INITRAMFS = (
     'cd "$1" && mkdir -p etc/initramfs-tools/conf.d usr/share/initramfs-tools/modules.d'
@@ -47,16 +48,45 @@ _SHELL = "[Service]\nExecStart=\nExecStart=-/sbin/agetty -n -l /bin/bash --nocle
 
 
 @dataclass(frozen=True)
+class Recipe:
+    name: str
+    release: str
+    architecture: str  # as Debian names it
+    packages: tuple[str, ...]
+    options: tuple[str, ...]  # of mmdebstrap
+
+
+_HOOK = f'--essential-hook=sh -c {shlex.quote(_SMALL_INITRAMFS)} sh "$1"'
+_EXTRACT = ("--variant=extract",)
+_RECIPES = {
+    "x86": Recipe("debian-12", "bookworm", "amd64", _NATIVE, ("--variant=apt", _HOOK)),
+    "arm64": Recipe("debian-13-arm64", "trixie", "arm64", (*_FOREIGN, "kexec-tools"), _EXTRACT),
+    "riscv": Recipe("debian-13-riscv64", "trixie", "riscv64", _FOREIGN, _EXTRACT),
+}
+# Each file costs the installer time, and it runs under emulation.
+_FEW_FILES = tuple(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("locale", "man"))
+
+
+@dataclass(frozen=True)
 class DebianRoot:
-    folder: Path
+    lab_dir: Path
     arch: Arch
+    recipe: Recipe
 
     @classmethod
     def under(cls, lab_dir: Path, arch: Arch) -> "DebianRoot":
-        name, _, packages = _RECIPES[arch.kbuild]
-        recipe = hashlib.sha256(repr((packages, _SMALL_INITRAMFS)).encode()).hexdigest()[:8]
-        series = "12" if arch.kbuild == "x86" else f"13-{name}"
-        return cls(lab_dir / "roots" / f"debian-{series}-{recipe}", arch)
+        return cls(lab_dir, arch, _RECIPES[arch.kbuild])
+
+    @classmethod
+    def shaped_like(cls, lab_dir: Path, distribution: Distribution) -> "DebianRoot":
+        name, packages = f"debian-13-{distribution.name}", (*_UEFI, *distribution.packages)
+        recipe = Recipe(name, "trixie", "amd64", packages, ("--variant=apt", *_FEW_FILES))
+        return cls(lab_dir, arch_named("x86_64"), recipe)
+
+    @property
+    def folder(self) -> Path:
+        digest = hashlib.sha256(repr((self.recipe.packages, _SMALL_INITRAMFS)).encode())
+        return self.lab_dir / "roots" / f"{self.recipe.name}-{digest.hexdigest()[:8]}"
 
     @property
     def is_foreign(self) -> bool:
@@ -75,16 +105,14 @@ class DebianRoot:
         files.require_space(self.folder, 8192)
         files.remove_tree(self.folder)
         self.folder.mkdir(parents=True)
-        name, release, packages = _RECIPES[self.arch.kbuild]
-        hook = f'--essential-hook=sh -c {shlex.quote(_SMALL_INITRAMFS)} sh "$1"'
         mmdebstrap: process.Argv = [
             "mmdebstrap",
             "--mode=root",
-            *(["--variant=extract"] if self.is_foreign else ["--variant=apt", hook]),
-            f"--architectures={name}",
-            f"--include={','.join(packages)}",
+            *self.recipe.options,
+            f"--architectures={self.recipe.architecture}",
+            f"--include={','.join(self.recipe.packages)}",
             "--dpkgopt=path-exclude=/usr/share/doc/*",
-            release,
+            self.recipe.release,
             self.tree,
         ]
         # In a namespace of its own, so that an interruption leaves no mount behind.

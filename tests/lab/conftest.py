@@ -4,6 +4,7 @@ from contextlib import contextmanager
 import pytest
 
 from autoosd.host import files
+from autoosd.lab.distributions import DISTRIBUTIONS
 from autoosd.lab.follow import Follower
 from autoosd.lab.lab import Lab
 from autoosd.lab.progress import Progress
@@ -25,7 +26,7 @@ def own_lab_dir(name):
     shared = CACHE_DIR / "lab"
     folder = shared / "runs/tests" / name
     folder.mkdir(parents=True, exist_ok=True)
-    for name in ("roots", "builder"):
+    for name in ("roots", "builder", *(f"builder-{kernel}" for kernel in ("uefi", *DISTRIBUTIONS))):
         (shared / name).mkdir(exist_ok=True)
         if not (folder / name).exists():
             (folder / name).symlink_to(shared / name)
@@ -62,7 +63,7 @@ def power_on(packaged_board, request):
 
 
 def follower(lab, plan, guest):
-    progress = Progress(plan, lab.builder_dir, sys.stderr)
+    progress = Progress(plan, lab.builder_dir_of(plan), sys.stderr)
     return Follower(guest, progress, lab.run_dir(plan.board) / "events.log", patience=3600)
 
 

@@ -1,0 +1,138 @@
+"""From the package to a promoted built kernel, on the boards shaped like Fedora and Ubuntu.
+
+AUTOOSD_TEST_FEDORA_CONFIG and AUTOOSD_TEST_UBUNTU_CONFIG name the distributions' configs. A run
+that was interrupted goes on where it was, and one that has passed starts afresh.
+"""
+
+import json
+import os
+import time
+
+import pytest
+
+from autoosd.host import files
+from autoosd.lab.lab import Lab
+from autoosd.lab.plan import Plan
+from autoosd.lab.rig import Watch
+from tests.lab.conftest import own_lab_dir
+
+HOURS = 3600
+# Each command succeeds only on a board that is what the manual says.
+SHAPES = {
+    "fedora": """
+        test "$(getenforce)" = Enforcing
+        test "$(findmnt --noheadings --output SOURCE /)" = /dev/mapper/fedora-root
+        systemctl is-active NetworkManager tuned dracut-shutdown
+        test -e /run/initramfs/.need_shutdown
+        lsinitrd "/boot/initramfs-$(uname -r).img" >/run/listing
+        grep -q ' shutdown$' /run/listing
+        test "$(grep -c bin/kexec /run/listing)" = 0
+    """,
+    "ubuntu": """
+        aa-enabled
+        test "$(cat /sys/kernel/kexec_crash_loaded)" = 1
+        test -e "/boot/initrd.img-$(uname -r)"
+        test ! -e /sys/module/iTCO_wdt
+    """,
+}
+ANY_SHAPE = """
+    test -d /sys/firmware/efi
+    grep -qx CONFIG_WATCHDOG_CORE=y "/boot/config-$(uname -r)"
+    test "$(dpkg-query --show --showformat '${db:Status-Status}' autoosd)" = installed
+    test "$(cat /etc/autoosd/conf.d/* | grep -c watchdog)" = 0
+"""
+BOOT_FILES = "find /boot -type f ! -name grubenv -exec sha256sum {} + | sort"
+# One of the few changes with a gain that recompile a file or two, and not the whole kernel.
+TRY = """
+    echo CONFIG_PSI_DEFAULT_DISABLED=y >/root/psi.fragment
+    systemd-run --quiet autoosctl try --fragment /root/psi.fragment
+"""
+
+
+def ask(watch, command):
+    return json.loads(watch.run(f"autoosctl {command} --json"))
+
+
+def finish_campaign(watch, number, start):
+    status = ask(watch, "status")
+    if (status.get("campaign") or 0) < number:
+        watch.run(start)
+    elif status["status"] == "finished":
+        return
+    elif status["status"] != "active":
+        watch.run("systemctl start autoosd")
+    watch.wait_for(f"campaign {number} finished", patience=6 * HOURS)
+    print(watch.run("autoosctl trials; autoosctl status"))
+
+
+def check_the_installation(watch, plan, run_dir):
+    watch.run("systemctl is-system-running --wait || { systemctl --failed; false; }")
+    watch.run(ANY_SHAPE + SHAPES[plan.board])
+    words = watch.run("cat /proc/cmdline").split()
+    assert words[0].startswith("BOOT_IMAGE=")
+    assert not [word for word in words if "watchdog" in word or "wdt" in word]
+    files.write_text(run_dir / "boot.sha256", watch.run(BOOT_FILES))
+
+
+def pass_the_drill_and_survive_a_hang(watch, plan, run_dir):
+    finish_campaign(watch, 1, "systemctl start autoosd")
+    assert ask(watch, "status")["drill"]["stage"] == "passed"
+    hung = ask(watch, "trials")["trials"][plan.hang - 1]
+    assert (hung["outcome"], hung["cause"][:14]) == ("failed", "watchdog reset")
+    log = (run_dir / "watch.log").read_text()
+    assert "WATCHDOG" in log[log.rindex(f"trial {plan.hang}: jumping into the candidate") :]
+
+
+def judge_a_built_kernel(watch, plan, run_dir):
+    finish_campaign(watch, 2, TRY)
+    built = ask(watch, "trials")["trials"][-1]
+    assert (built["outcome"], built["changes"][0]["knob"][:7]) == ("measured", "CONFIG_")
+    assert built["confirmed"]
+    assert built["against_stock"]["low"] > 1
+
+
+def promote_it(watch, plan, run_dir):
+    print(watch.run("autoosctl promote; sync"))
+
+
+def enter_the_champion(watch, plan, run_dir):
+    watch.wait_for("the champion is running", patience=HOURS)
+    assert "-autoosd-" in watch.run("uname -r")
+    watch.run("test ! -e /proc/pressure")
+    assert ask(watch, "status")["promoted"]["running"]
+    assert watch.run(BOOT_FILES) == (run_dir / "boot.sha256").read_text()
+
+
+# QEMU is killed after each of these lists.
+POWER_CYCLES = [
+    [check_the_installation, pass_the_drill_and_survive_a_hang, judge_a_built_kernel, promote_it],
+    [enter_the_champion],
+]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("stock", ["lean", "vendor"])
+@pytest.mark.parametrize("board", SHAPES)
+def test_from_the_package_to_a_built_champion(board, stock, request):
+    variable, config = f"AUTOOSD_TEST_{board.upper()}_CONFIG", None
+    if stock == "vendor" and not (config := os.environ.get(variable)):
+        pytest.skip(f"{variable} names no config")
+    lab = Lab(own_lab_dir(f"{board}-{stock}"))
+    run_dir = lab.run_dir(board)
+    with lab.in_use(board):
+        if (run_dir / "done").exists() or not (run_dir / "plan.json").exists():
+            package = str(request.getfixturevalue("deb"))
+            plan = Plan.chosen(board=board, vendor_config=config, package=package, trials=2, hang=2)
+            plan.check()
+            lab.prepare(plan, print)
+        plan = Plan.load_json((run_dir / "plan.json").read_text())
+        for steps in POWER_CYCLES:
+            if left := [step for step in steps if not (run_dir / step.__name__).exists()]:
+                with lab.powered(plan, print) as guest:
+                    watch = Watch(guest, run_dir / "watch.log")
+                    for step in left:
+                        print(time.strftime("%T"), step.__name__)
+                        step(watch, plan, run_dir)
+                        (run_dir / step.__name__).touch()
+                    guest.cut_power()
+        (run_dir / "done").touch()
