@@ -1,4 +1,4 @@
-"""Campaigns on Debian's kernel, in guests that are installed as real machines are."""
+"""Campaigns in guests that are installed as real machines are."""
 
 import filecmp
 import json
@@ -6,6 +6,7 @@ import json
 import pytest
 
 from autoosd.host import files, process
+from autoosd.lab import kernel
 from autoosd.lab.disk import install_packages
 from autoosd.lab.plan import Plan
 from autoosd.lab.rig import Watch
@@ -31,14 +32,18 @@ lvcreate --extents 100%FREE --name root lab
 sed -i 's|^/dev/vda|/dev/mapper/lab-root|' /etc/fstab
 sync
 """
-# It loads the same modules as the Debian board, and so shares that board's builds.
+# As on Fedora Server: the shutdown would end in an initramfs that has no kexec program.
 DRACUT = """
 mkdir -p /etc/dracut.conf.d
-echo 'drivers="virtio_pci virtio_blk ext4"' >/etc/dracut.conf.d/lab.conf
-echo 'omit_dracutmodules="dm dmraid"' >>/etc/dracut.conf.d/lab.conf
-apt-get -qq install --no-install-recommends dracut
-dracut --force /boot/initrd.img-* "$(ls /lib/modules)"
+cat >/etc/dracut.conf.d/lab.conf <<END
+dracutmodules+=" base dracut-systemd fs-lib kernel-modules lvm rootfs-block shutdown udev-rules "
+compress=cat do_strip=no do_hardlink=no
+END
+apt-get -qq purge kexec-tools
+apt-get -qq install --no-install-recommends dracut lvm2
+dracut --force "/boot/initrd.img-$(ls /lib/modules)" "$(ls /lib/modules)"
 """
+FOR_LVM_AND_KEXEC_FILE = ("MD", "CRYPTO", "CRYPTO_SHA256", "KEXEC_FILE")
 FETCH = """
 python3 -c 'import sys
 from autoosd.build import origin
@@ -82,9 +87,7 @@ def without_builder(equip):
     return both
 
 
-def test_a_root_on_lvm_with_a_dkms_module(lab):
-    plan = Plan(trials=1, set=BRIEF)
-    lab.prepare(plan, print, without_builder(installing(LVM_AND_DKMS, DKMS_MODULE)))
+def move_root_to_lvm(lab, plan):
     folder = lab.run_dir(plan.board)
     process.run(["truncate", "--size=13G", folder / "disk2"])
     with lab.powered(plan, print, counted=False) as guest:
@@ -93,17 +96,33 @@ def test_a_root_on_lvm_with_a_dkms_module(lab):
     copy = [f"if={folder}/disk", f"of={folder}/disk2", "bs=1M", "seek=1", "conv=sparse,notrunc"]
     process.run(["dd", *copy], timeout=3600)
     (folder / "disk2").replace(folder / "disk")
-    plan.cmdline = "root=/dev/mapper/lab-root"
+    plan.cmdline = "root=/dev/mapper/lab-root rd.lvm.lv=lab/root"
+
+
+def test_a_root_on_lvm_with_a_dkms_module(lab):
+    plan = Plan(trials=1, set=BRIEF)
+    lab.prepare(plan, print, without_builder(installing(LVM_AND_DKMS, DKMS_MODULE)))
+    move_root_to_lvm(lab, plan)
     refused, _, root = campaign(lab, plan)
     assert "would lack hello, from DKMS" in refused["modules"]
     assert root == "/dev/mapper/lab-root"
 
 
-def test_dracut_makes_the_built_kernels_initramfs(lab):
-    plan = Plan(trials=1, set=[*BRIEF, "campaign.cmdline = false"])
-    lab.prepare(plan, print, installing(DRACUT))
-    refused, trial, _ = campaign(lab, plan)
+def test_dracut_with_a_root_on_lvm_and_no_kexec_program(lab):
+    def equip(tree):
+        # The lean kernel, whose builds take minutes, with what this board needs.
+        builder, lean = kernel.stock(lab.root, lab.builder_dir)
+        more = {f"CONFIG_{symbol}": "y" for symbol in FOR_LVM_AND_KEXEC_FILE}
+        more["CONFIG_BLK_DEV_DM"] = "m"
+        kernel.install(tree, builder, builder.complete(lean | more))
+        install_packages(tree, DRACUT)
+
+    plan = Plan(board="lean", trials=1, set=[*BRIEF, "campaign.cmdline = false"])
+    lab.prepare(plan, print, equip)
+    move_root_to_lvm(lab, plan)
+    refused, trial, root = campaign(lab, plan)
     assert (refused, trial["changes"][0]["knob"][:7]) == ({}, "CONFIG_")
+    assert root == "/dev/mapper/lab-root"
 
 
 def test_under_lockdown_without_uefis_keys_the_drill_says_why_and_nothing_jumps(lab):
