@@ -56,8 +56,8 @@ class Kbuild:
             "CROSS_COMPILE": self._compiler.prefix,
             "CCACHE_DIR": str(self._cache_dir / "ccache"),
             "CCACHE_BASEDIR": str(self._cache_dir),
-            # Most compilations are misses, and this spares each a run of the preprocessor.
-            "CCACHE_DEPEND": "1",
+            # No CCACHE_DEPEND: in that mode ccache overlooks .incbin, and may put an earlier
+            # kernel into the bzImage.
             "KBUILD_BUILD_TIMESTAMP": "@0",
             "KBUILD_BUILD_USER": "autoosd",
             "KBUILD_BUILD_HOST": "autoosd",

@@ -1,0 +1,16 @@
+"""The real ccache, in the environment that builds have."""
+
+import os
+import subprocess
+
+
+def test_an_object_is_not_reused_when_the_file_that_it_embeds_has_changed(builder, tmp_path):
+    # As piggy.S, which is the same for any two compressed kernels of one size.
+    (tmp_path / "piggy.S").write_text('.incbin "vmlinux.bin"\n')
+    os.utime(tmp_path / "piggy.S", (0, 0))  # ccache distrusts a file that is as new as the run
+    environment = builder._kbuild._environment() | {"CCACHE_SLOPPINESS": "include_file_ctime"}
+    for kernel in (b"the baseline", b"a candidate!"):
+        (tmp_path / "vmlinux.bin").write_bytes(kernel)
+        argv = ["ccache", "gcc", "-Wp,-MMD,piggy.d", "-c", "piggy.S", "-o", "piggy.o"]
+        subprocess.run(argv, cwd=tmp_path, env=environment, check=True)
+        assert kernel in (tmp_path / "piggy.o").read_bytes()
