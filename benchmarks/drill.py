@@ -36,7 +36,7 @@ def main():
         lab.prepare(plan, say)
         with lab.powered(plan, say) as guest:
             watch = Watch(guest, lab.run_dir(plan.board) / "watch.log")
-            drill = seconds(watch, "autoosctl drill", "^the drill has passed")
+            drill = seconds(watch, "autoosctl drill", "finished: the drill has passed")
             print(watch.run("autoosctl status | grep ^Drill"), end="", flush=True)
             reboot = seconds(watch, "reboot_soon", "^RESET$")
             print(f"The drill took {drill} s, or {drill / reboot:.1f} reboots of {reboot} s.")
