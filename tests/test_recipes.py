@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from autoosd.errors import AutoosdError
+from autoosd.host import cmdline
 from autoosd.settings import WatchdogSettings
 from autoosd.watchdog import arming, binding
 from autoosd.watchdog.chips import Inventory
@@ -106,7 +107,7 @@ CHOSEN = {
     "xen_wdt": ("unbind", "xen_wdt.timeout=45"),
     "sp5100_tco": ("unbind and late hand-over", "modprobe.blacklist=sp5100_tco"),
     "sbsa_gwdt": ("unbind", "sbsa_gwdt.timeout=45"),
-    "bcm2835_wdt": ("unbind and early feeder", "bcm2835_wdt.heartbeat=15"),
+    "bcm2835_wdt": ("unbind and early feeder", "bcm2835_wdt.heartbeat=15 rdinit=autoosd-feeder"),
     "sunxi_wdt": ("unbind and early feeder", "sunxi_wdt.timeout=16 watchdog.open_timeout=45"),
     "omap_wdt": ("unbind and early_enable=1", "omap_wdt.timer_margin=45 omap_wdt.early_enable=1"),
     "hpwdt": ("nowayout", "hpwdt.timeout=45"),
@@ -137,7 +138,8 @@ def test_every_driver_in_the_table_has_a_case():
 def test_the_first_recipe_of_each_driver(machine, module):
     first, (means, parameters) = having(machine, module).recipes()[0], CHOSEN[module]
     assert str(first) == f"{module} with {means}"
-    assert set(parameters.split()) < set(first.boot_parameters())
+    line = cmdline.extend("ro", arming.boot_parameters(first, unfed=False), limit=512)
+    assert set(parameters.split()) < set(line.split())
 
 
 @pytest.mark.parametrize("module", REFUSED)

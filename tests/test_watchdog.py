@@ -125,7 +125,7 @@ def test_the_feeder_comes_before_the_initramfs_with_the_targets_driver(tmp_path,
     assert len(archive.removesuffix(b"original")) % 4 == 0  # or the kernel would stop there
     subprocess.run(["cpio", "--extract", "--quiet"], input=archive, cwd=tmp_path, check=True)
     found = {p.name: p.read_bytes() for p in (tmp_path / "autoosd").iterdir() if p.is_file()}
-    assert found.pop("feeder").startswith(b"\x7fELF")
+    assert (tmp_path / "autoosd-feeder").read_bytes().startswith(b"\x7fELF")
     assert found == {
         "init": b"/sbin/own",
         "identity": b"Acme timer",

@@ -112,6 +112,7 @@ def boot_parameters(recipe: Recipe, unfed: bool) -> list[str]:
         *recipe.boot_parameters(),
         *Lease(recipe.device, recipe.chip_timeout, deadline).boot_parameters(),
         f"{lease.MODULE_PARAMETER}={recipe.module}",
+        *[feeder.BOOT_PARAMETER] * recipe.feeder,
     ]
 
 
@@ -121,7 +122,6 @@ def guarded_jump(
     """The only way into another kernel. Raises KernelError if that does not load."""
     unfed = lease.UNFED_PARAMETER in parameters
     extra = [*parameters, *jump.RECOVERY_PARAMETERS, *boot_parameters(recipe, unfed)]
-    extra += [feeder.BOOT_PARAMETER] * recipe.feeder
     line = cmdline.extend(stock_cmdline, extra, this_arch().cmdline_limit)
     if recipe.feeder:
         device = binding.ensure_loaded(recipe.device, recipe.module)

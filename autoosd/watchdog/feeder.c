@@ -5,7 +5,7 @@
  * The child stops feeding at a deadline, so a boot that hangs is still reset. The guard kills it.
  *
  * It uses no C library, since distributions install no static one by default. feeder.py puts
- * it into DIR, with these files:
+ * these files into DIR for it:
  *
  *   init        the path of the real init
  *   identity    the watchdog's, as sysfs gives it

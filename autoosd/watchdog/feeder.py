@@ -15,7 +15,8 @@ from autoosd.watchdog.device import Device
 from autoosd.watchdog.recipe import Recipe
 
 _DIR = "autoosd"
-BOOT_PARAMETER = f"rdinit=/{_DIR}/feeder"
+_PROGRAM = "autoosd-feeder"
+BOOT_PARAMETER = f"rdinit={_PROGRAM}"  # the kernel looks from the root
 _SOURCE = Path(__file__).with_name("feeder.c")
 _FLAGS = ("-O2", "-static", "-nostdlib", "-ffreestanding", "-fno-stack-protector")
 _DECOMPRESSORS = {".xz": "xz", ".zst": "zstd", ".gz": "gzip"}
@@ -90,11 +91,12 @@ def added_to(
         "deadline": recipe.probe_timeout,
     }
     with tempfile.TemporaryDirectory(dir=cache_dir) as folder:
-        members: dict[str, bytes | None] = {"mnt": None, "feeder": program.read_bytes()}
+        members: dict[str, bytes | None] = {"mnt": None}
         members |= {name: str(value).encode() for name, value in values.items()}
         members |= _modules(target.release, recipe, Path(folder))
         archive = Path(folder, "feeder.cpio")
-        archive.write_bytes(cpio({_DIR: None} | {f"{_DIR}/{n}": c for n, c in members.items()}))
+        top = {_PROGRAM: program.read_bytes(), _DIR: None}
+        archive.write_bytes(cpio(top | {f"{_DIR}/{name}": data for name, data in members.items()}))
         # In front, because a bootconfig must stay at the end. Early microcode is still found.
         originals = [target.initrd, *target.more_initrds]
         yield target.but(initrd=str(archive), more_initrds=originals, checksum=None)
