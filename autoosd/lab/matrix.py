@@ -74,7 +74,8 @@ def _play(case: Case, watchdog: str, watch: Watch) -> Outcome:
         raise Unexpected(f"expected the cause {case.cause!r}", f"got {recorded}")
     watch.poll()
     bites = sum(line == "WATCHDOG" for line in watch.history)
-    if case.bites not in (None, bool(bites)):
+    # QEMU reports a BMC's reset as any other. Its cases hang, so nothing else can have reset them.
+    if watchdog != "ipmi" and case.bites not in (None, bool(bites)):
         raise Unexpected(f"QEMU reported {bites} watchdog resets", cause[0])
     return Outcome(
         case=case.name,

@@ -1,19 +1,19 @@
 """What a failed boot left behind, and what can be concluded from it."""
 
 import hashlib
-import json
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-from autoosd.errors import AutoosdError, one_line
-from autoosd.host import process
+from autoosd.errors import one_line
 from autoosd.schema import Model
 from autoosd.trial.records import Boot
 from autoosd.watchdog import guard
 from autoosd.watchdog.device import devices
+from systemd import journal
 
 # systemd-pstore moves records from the first to the second.
 PSTORE = (Path("/sys/fs/pstore"), Path("/var/lib/systemd/pstore"))
@@ -81,12 +81,16 @@ def new_pstore_lines(known: Collection[str], places: Sequence[Path] = PSTORE) ->
 
 
 def _entries(lines: int, *matches: str) -> list[dict[str, Any]]:
-    query = ["--output=json", "--output-fields=MESSAGE,SYSLOG_IDENTIFIER,UNIT", f"--lines={lines}"]
-    try:
-        output = process.run(["journalctl", "--quiet", *query, *matches], timeout=60)
-        return [json.loads(line) for line in output.splitlines()]
-    except (AutoosdError, ValueError):
-        return []  # a kernel that is failing may have taken the journal with it
+    """Return the last entries that match.
+
+    Not through journalctl: SELinux may confine it where it does not confine the daemon.
+    """
+    # A kernel that is failing may have taken the journal with it.
+    with suppress(OSError), journal.Reader() as reader:
+        reader.add_match(*matches)
+        reader.seek_tail()
+        return list(islice(iter(reader.get_previous, {}), lines))[::-1]
+    return []
 
 
 def _in_boot(boot_id: str) -> str:
@@ -101,7 +105,7 @@ def collect(boot: Boot, was_reset: bool) -> Evidence:
     landed = boot.boot_id
     if not landed:
         greeting = _entries(1, _BY_GUARD, f"MESSAGE={guard.GREETING.format(boot.nonce)}")
-        landed = greeting[0]["_BOOT_ID"] if greeting else None
+        landed = greeting[0]["_BOOT_ID"].hex if greeting else None
     last_boot = _in_boot(landed or boot.origin)
     lapsed = was_reset and lease_lapsed(landed or boot.origin)
     reached: Reached = "shutdown" if lapsed else "jump"
@@ -116,7 +120,7 @@ def collect(boot: Boot, was_reset: bool) -> Evidence:
         pstore=new_pstore_lines(boot.old_pstore),
         journal=[
             one_line(
-                f"[{int(entry['__MONOTONIC_TIMESTAMP']) / 1e6:.1f}] "
+                f"[{entry['__MONOTONIC_TIMESTAMP'].timestamp.total_seconds():.1f}] "
                 f"{entry.get('SYSLOG_IDENTIFIER')}: {entry.get('MESSAGE')}",
                 300,
             )
