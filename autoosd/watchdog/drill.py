@@ -117,6 +117,7 @@ class Drill(Model):
     def note_reset(self) -> None:
         assert self.attempt
         recipe, lived, needed = self.recipe, self.attempt.lived, self.seconds.get("healthy", 0)
+        timeout = recipe.probe_timeout if self.stage == "after-probe" else recipe.timeout
         if recipe.is_short and self.stage == "before-probe":
             # Nothing can feed the timer, so the reset may well come before the daemon.
             self._advance(lived)
@@ -130,9 +131,9 @@ class Drill(Model):
             least = recipe.timeout * 2 * needed / lived
             cause = f"the timer ran out after {lived:.0f} s, and a boot needs {needed:.0f}"
             self._retry_longer(least * _MARGIN, cause, _raise_timeout(least))
-        elif lived < recipe.timeout / 2:
+        elif lived < timeout / 2:
             self.retry(
-                f"the machine was reset after only {lived:.0f} s of {recipe.timeout}",
+                f"the machine was reset after only {lived:.0f} s of {timeout}",
                 "if the chip cannot count further, set watchdog.longest_seconds",
             )
         elif self.stage == "after-probe" and not self.attempt.probed:
