@@ -56,8 +56,9 @@ class Kbuild:
             "CROSS_COMPILE": self._compiler.prefix,
             "CCACHE_DIR": str(self._cache_dir / "ccache"),
             "CCACHE_BASEDIR": str(self._cache_dir),
-            # No CCACHE_DEPEND: in that mode ccache overlooks .incbin, and may put an earlier
-            # kernel into the bzImage.
+            # Only in the preprocessor's output does ccache notice .incbin. Its direct mode would
+            # trust what depend mode has stored, and may put an earlier kernel into the bzImage.
+            "CCACHE_NODIRECT": "1",
             "KBUILD_BUILD_TIMESTAMP": "@0",
             "KBUILD_BUILD_USER": "autoosd",
             "KBUILD_BUILD_HOST": "autoosd",
