@@ -84,6 +84,9 @@ def _add_campaign_commands(group: Any) -> None:
     _command(group, "reprove", "promoting.reprove", "try the promoted changes on today's kernel")
     rollback = _command(group, "rollback", "promoting.rollback", "return to stock for good")
     rollback.add_argument("--no-reboot", action="store_true", help="leave a champion running")
+    more = _command(group, "add-modules", "modules.add", "build more modules for the champion")
+    more.add_argument("names", nargs="*", metavar="MODULE", help="as lsmod prints it")
+    more.add_argument("--all", action="store_true", help="every module in its config")
 
 
 def _add_agent_commands(group: Any) -> None:

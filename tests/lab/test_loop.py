@@ -42,7 +42,7 @@ def test_a_hang_an_interruption_and_a_built_kernel(autoosctl, lab_dir, tmp_path)
     result = json.loads(subprocess.run(run, check=True, **pipes).stdout)
     live, hung, built = result["trials"]
     assert (live["outcome"], live["changes"][0]["knob"][:7]) == ("measured", "sysctl:")
-    assert (result["status"], result["watchdog_resets"]) == ("finished", 3)  # two in the drill
+    assert (result["status"], result["watchdog_resets"]) == ("finished", 4)  # three in the drill
     assert (result["drill"]["stage"], result["drill"]["recipe"]["lock"]) == ("passed", True)
     assert (hung["outcome"], hung["changes"][0]["knob"][:8]) == ("failed", "cmdline:")
     assert hung["cause"] == "watchdog reset before the daemon started"
