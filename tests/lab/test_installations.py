@@ -28,7 +28,7 @@ update-initramfs -u
 """
 MAKE_A_VOLUME = """
 vgcreate --dataalignment 1M lab /dev/vdb
-lvcreate --extents 100%FREE --name root lab
+lvcreate --zero n --extents 100%FREE --name root lab
 sed -i 's|^/dev/vda|/dev/mapper/lab-root|' /etc/fstab
 sync
 """
