@@ -24,6 +24,7 @@ TRADE = {"policy": "trade", "trade": ["mitigations", "CONFIG_INIT_STACK_NONE", "
         ("cmdline:autoosd.nonce=1", None, "reserved", False),
         ("cmdline:crashkernel=0", None, "reserved", False),
         ("cmdline:iTCO_wdt.heartbeat=999", None, "reserved", False),
+        ("cmdline:ipmi_watchdog.action=none", None, "reserved", False),
         ("cmdline:never_heard_of=1", None, "unclassified", True),
         ("sysctl:kernel.randomize_va_space=0", "2", "reserved", False),
         ("CONFIG_INIT_STACK_ALL_ZERO=n", "y", "defence", True),
