@@ -1,7 +1,7 @@
 """From the package to a promoted built kernel, on the boards shaped like Fedora and Ubuntu.
 
-AUTOOSD_TEST_FEDORA_CONFIG and AUTOOSD_TEST_UBUNTU_CONFIG name the distributions' configs. A run
-that was interrupted goes on where it was, and one that has passed starts afresh.
+For the vendor runs, AUTOOSD_TEST_FEDORA_CONFIG and AUTOOSD_TEST_UBUNTU_CONFIG name the configs. A
+run that was interrupted goes on where it was, and one that has passed starts afresh.
 """
 
 import json
