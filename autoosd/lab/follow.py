@@ -46,7 +46,7 @@ class Follower:
             error = self.follow() if status in ("none", "paused", "active") else None
         except KeyboardInterrupt:
             self._progress.say("pausing the campaign; interrupt again to cut the power")
-            self._pause()
+            self.pause()
             raise
         return self.collect(error)
 
@@ -87,8 +87,8 @@ class Follower:
             error=error,
         )
 
-    def _pause(self) -> None:
-        """A power cut in mid-boot would be held against the kernel that was booting."""
+    def pause(self) -> None:
+        """Pause, then power off: a cut in mid-boot would be held against the booting kernel."""
         with suppress(GuestLost):
             for _ in range(3):  # systemd refuses while a jump is under way
                 attempt = self._guest.run("autoosctl", "pause", patience=180)

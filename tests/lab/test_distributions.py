@@ -14,7 +14,7 @@ from autoosd.host import files
 from autoosd.lab.lab import Lab
 from autoosd.lab.plan import Plan
 from autoosd.lab.rig import Watch
-from tests.lab.conftest import own_lab_dir
+from tests.lab.conftest import follower, own_lab_dir
 
 HOURS = 3600
 # Each command succeeds only on a board that is what the manual says.
@@ -66,7 +66,8 @@ def finish_campaign(watch, number, start):
 
 
 def check_the_installation(watch, plan, run_dir):
-    watch.run("systemctl is-system-running --wait || { systemctl --failed; false; }")
+    state = watch.guest.run("systemctl", "is-system-running", "--wait", patience=HOURS)
+    assert state.output == "running\n", watch.run("systemctl --failed")
     watch.run(ANY_SHAPE + SHAPES[plan.board])
     words = watch.run("cat /proc/cmdline").split()
     assert words[0].startswith("BOOT_IMAGE=")
@@ -110,6 +111,22 @@ POWER_CYCLES = [
 ]
 
 
+def power_cycle(lab, plan, steps):
+    run_dir = lab.run_dir(plan.board)
+    with lab.powered(plan, print) as guest:
+        watch = Watch(guest, run_dir / "watch.log")
+        try:
+            guest.run("true", patience=HOURS)  # on a busy host, a boot outlasts the usual patience
+            for step in steps:
+                print(time.strftime("%T"), step.__name__)
+                step(watch, plan, run_dir)
+                (run_dir / step.__name__).touch()
+        except KeyboardInterrupt:
+            follower(lab, plan, guest).pause()
+            raise
+        guest.cut_power()
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("stock", ["lean", "vendor"])
 @pytest.mark.parametrize("board", SHAPES)
@@ -128,11 +145,5 @@ def test_from_the_package_to_a_built_champion(board, stock, request):
         plan = Plan.load_json((run_dir / "plan.json").read_text())
         for steps in POWER_CYCLES:
             if left := [step for step in steps if not (run_dir / step.__name__).exists()]:
-                with lab.powered(plan, print) as guest:
-                    watch = Watch(guest, run_dir / "watch.log")
-                    for step in left:
-                        print(time.strftime("%T"), step.__name__)
-                        step(watch, plan, run_dir)
-                        (run_dir / step.__name__).touch()
-                    guest.cut_power()
+                power_cycle(lab, plan, left)
         (run_dir / "done").touch()
