@@ -1,9 +1,15 @@
+from datetime import timedelta
+from uuid import UUID
+
 import pytest
+from systemd.journal import Monotonic
 
 from autoosd.trial import evidence
 from autoosd.trial.evidence import Evidence
 from autoosd.trial.records import Boot
 from autoosd.watchdog import guard
+
+BOOTS = {"older": UUID(int=1), "old": UUID(int=2), "new": UUID(int=3)}
 
 PANIC = "<0>[ 1.2] Kernel panic - not syncing: Fatal \x1b[2Jexception"
 
@@ -46,10 +52,17 @@ def test_an_old_record_stays_old_when_systemd_moves_it(tmp_path):
 )
 def test_only_this_jumps_boots_are_read(monkeypatch, journal, reached):
     def entries(lines, *matches):
-        common = {"SYSLOG_IDENTIFIER": "autoosd-guard", "__MONOTONIC_TIMESTAMP": "1"}
-        logged = ({"_BOOT_ID": boot, "MESSAGE": text} | common for boot, text in journal)
-        return [e for e in logged if {f"{k}={v}" for k, v in e.items()} >= set(matches)]
+        # With the types that the journal's reader gives.
+        common = {"SYSLOG_IDENTIFIER": "autoosd-guard"}
+        common["__MONOTONIC_TIMESTAMP"] = Monotonic((timedelta(seconds=1), None))
+        logged = ({"_BOOT_ID": BOOTS[boot], "MESSAGE": text} | common for boot, text in journal)
+        return [
+            entry
+            for entry in logged
+            if {f"{k}={getattr(v, 'hex', v)}" for k, v in entry.items()} >= set(matches)
+        ]
 
     monkeypatch.setattr(evidence, "_entries", entries)
-    found = evidence.collect(Boot(role="candidate", nonce="n", origin="old", jumped_at=0), True)
+    boot = Boot(role="candidate", nonce="n", origin=str(BOOTS["old"]), jumped_at=0)
+    found = evidence.collect(boot, True)
     assert (found.reached, found.lease_lapsed) == (reached, reached == "shutdown")
