@@ -25,10 +25,8 @@ def test_a_guest_is_rescued_from_a_hang_and_boots_a_cross_built_kernel(arch):
     }
     result = Lab(CACHE_DIR / "lab", arch=arch).run(choices, fresh=True, stream=sys.stderr)
     hung, booted = result.trials
-    assert (result.status["status"], result.watchdog_resets) == (
-        "finished",
-        4,
-    )  # three in the drill
+    # Three resets are the drill's.
+    assert (result.status["status"], result.watchdog_resets) == ("finished", 4)
     assert (hung["outcome"], " reset before the daemon" in hung["cause"]) == ("failed", True)
     assert booted["outcome"] == "measured"
     assert booted["changes"][0]["knob"].startswith("cmdline:" if vendor else "CONFIG_")
