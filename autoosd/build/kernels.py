@@ -9,10 +9,10 @@ from pathlib import Path
 
 from autoosd.build import bundle
 from autoosd.build.builder import Modules
-from autoosd.build.modules import name_of
 from autoosd.errors import AutoosdError, InputError, KernelError
 from autoosd.host import files, installation, process
 from autoosd.host import kernel as running
+from autoosd.host.kernel import module_name
 from autoosd.kconfig import config as configs
 from autoosd.kconfig.config import Config
 from autoosd.kexec.image import Kernel
@@ -172,7 +172,7 @@ def _has_image(unpacked: Path, kernel: Kernel) -> bool:
 def _module_names(modules: Path) -> set[str]:
     built_in = (files.read_attribute(modules / "modules.builtin") or "").split()
     paths = [*modules.rglob("*.ko*"), *map(Path, built_in)]
-    return set(map(name_of, paths))
+    return set(map(module_name, paths))
 
 
 def _make_initramfs(folder: Path, release: str) -> Path:

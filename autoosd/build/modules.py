@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from autoosd.host import process
+from autoosd.host.kernel import module_name
 
 _LISTED = re.compile(r"^module-list (\S+) (\S+)(?: (\S+))?$", re.MULTILINE)
 _PROVIDES = r'\b(EXPORT_\w+\(\s*\w+|MODULE_ALIAS\w*\("[^"]+)'
@@ -18,11 +19,6 @@ _ALIAS_PREFIXES = {
 }
 # One EXPORT_TRACEPOINT_SYMBOL or EXPORT_STATIC_CALL exports several symbols.
 _GENERATED_PREFIX = re.compile(r"__(tracepoint|traceiter)_|__SC[KT]__(tp_func_)?")
-
-
-def name_of(path: str | Path) -> str:
-    """Return a module's name as lsmod prints it."""
-    return Path(path).name.partition(".")[0].replace("-", "_")
 
 
 def soft_dependencies(module: Path) -> set[str]:
@@ -46,7 +42,7 @@ class ModuleList:
             else:
                 self._entries[posixpath.normpath(directory)].append(entry)
         self.targets = list(dict.fromkeys(self._walk("top")))  # in the order of modules.order
-        self._by_name = {name_of(target): target for target in self.targets}
+        self._by_name = {module_name(target): target for target in self.targets}
 
     def _walk(self, directory: str) -> Iterator[str]:
         for entry in self._entries[directory]:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from autoosd.build import modules
 from autoosd.build.wire import MODULE_NAME
 from autoosd.host import files, kernel, process
 from autoosd.host.data import packaged_toml
+from autoosd.host.kernel import module_name
 
 # Files whose lines each begin with a module's name.
 _LISTS = (
@@ -62,5 +62,5 @@ def wanted(
         for flags in ([], ["--ignore-install"]):
             query = ["modprobe", *place, "--show-depends", *flags, "--all", "--", *sorted(names)]
             paths = re.findall(r"^insmod (\S+)", process.run(query, check=False), re.MULTILINE)
-            found.update(map(modules.name_of, paths))
+            found.update(map(module_name, paths))
     return sorted(found)

@@ -9,6 +9,7 @@ from autoosd.build.kbuild import Kbuild
 from autoosd.build.modules import ModuleList
 from autoosd.errors import KernelError
 from autoosd.host import files
+from autoosd.host.kernel import module_name
 
 
 @dataclass
@@ -27,7 +28,7 @@ class SingleTargets:
         listed = ModuleList(self.kbuild.list_modules(self.objects), self.tree)
         if not listed.targets:
             return False
-        built_in = set(map(modules.name_of, self._words("modules.builtin")))
+        built_in = set(map(module_name, self._words("modules.builtin")))
         chosen: set[str] = set()
         wanted = listed.named(set(names) - built_in)
         undefined: set[str] = set()

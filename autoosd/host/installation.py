@@ -9,6 +9,7 @@ import psutil
 
 from autoosd.host import files, process
 from autoosd.host.files import read_attribute
+from autoosd.host.kernel import module_name
 
 ROOT = Path("/")
 _SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
@@ -61,7 +62,7 @@ def added_modules(release: str, root: Path = ROOT) -> set[str]:
     """Those that DKMS, akmods or `make modules_install` have put beside the kernel's own."""
     places = (root / "lib/modules" / release / name for name in ("updates", "extra"))
     paths = (path for place in places for path in place.rglob("*.ko*"))
-    return {path.name.partition(".")[0].replace("-", "_") for path in paths}
+    return set(map(module_name, paths))
 
 
 def is_read_only(path: Path) -> bool:

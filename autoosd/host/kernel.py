@@ -26,6 +26,11 @@ def uptime() -> float:
     return time.clock_gettime(time.CLOCK_MONOTONIC)
 
 
+def module_name(path: str | Path) -> str:
+    """Return the name of the module in this file, as lsmod prints it."""
+    return Path(path).name.partition(".")[0].replace("-", "_")
+
+
 def loaded_modules() -> set[str]:
     lines = (read_attribute(Path("/proc/modules")) or "").splitlines()
     return {line.split()[0] for line in lines}

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from autoosd.errors import KernelError
 from autoosd.host import cmdline, files, process
+from autoosd.host.kernel import module_name
 from autoosd.kexec.image import Kernel
 from autoosd.watchdog.device import Device
 from autoosd.watchdog.recipe import Recipe
@@ -67,7 +68,7 @@ def _modules(release: str, recipe: Recipe, scratch: Path) -> dict[str, bytes]:
     options = {"watchdog": recipe.core_parameters(), recipe.module: recipe.module_parameters()}
     members = {}
     for number, path in enumerate(paths):
-        name = path.name.partition(".")[0].replace("-", "_")
+        name = module_name(path)
         members[f"{number}.ko"] = _uncompressed(path, scratch)
         members[f"{number}.options"] = " ".join(options.get(name, [])).encode()
     return members
