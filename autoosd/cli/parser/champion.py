@@ -1,0 +1,38 @@
+"""The commands that report, promote and export a campaign's result."""
+
+from pathlib import Path
+from typing import Any
+
+from autoosd.cli.parser.arguments import command, positive
+from autoosd.knobs.kinds import KINDS
+
+
+def add_commands(group: Any) -> None:
+    """Add these commands to autoosctl's."""
+    report = command(group, "report", "reporting.report", "write the findings as one HTML file")
+    report.add_argument(
+        "--out",
+        type=Path,
+        default="autoosd-report.html",
+        metavar="FILE",
+        help="default: autoosd-report.html",
+    )
+    export = command(group, "export", "reporting.export", "write the champion and the results")
+    export.add_argument(
+        "--out", type=Path, default="autoosd-export", metavar="DIR", help="default: autoosd-export"
+    )
+    formats = [*(file.format for kind in KINDS for file in kind.exports), "json", "csv"]
+    export.add_argument("--format", choices=formats, help="print only this one")
+    for parser in (report, export):
+        parser.add_argument("--campaign", type=positive, metavar="N", help="default: the latest")
+    promote = command(
+        group, "promote", "promoting.promote", "have each later boot enter the champion"
+    )
+    promote.add_argument("--approve", action="store_true", help="accept its unclassified changes")
+    promote.add_argument("--trial", type=int, metavar="N", help="another proved trial")
+    command(group, "reprove", "promoting.reprove", "try the promoted changes on today's kernel")
+    rollback = command(group, "rollback", "promoting.rollback", "return to stock for good")
+    rollback.add_argument("--no-reboot", action="store_true", help="leave a champion running")
+    more = command(group, "add-modules", "modules.add", "build more modules for the champion")
+    more.add_argument("names", nargs="*", metavar="MODULE", help="as lsmod prints it")
+    more.add_argument("--all", action="store_true", help="every module in its config")
