@@ -10,7 +10,8 @@ from autoosd.host import kernel, process
 from autoosd.host.journal import Event, report
 from autoosd.kexec import kdump, reboot
 from autoosd.monitor import metrics
-from autoosd.settings import SETTINGS_DIR, STATE_DIR, Settings, load_settings
+from autoosd.settings import SETTINGS_DIR, STATE_DIR, Settings
+from autoosd.settings_files import load_settings
 from autoosd.trial import interrupt, this_machine
 from autoosd.trial.store import Store
 from autoosd.watchdog import arming, deadline

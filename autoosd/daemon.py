@@ -17,7 +17,8 @@ from autoosd.host.journal import Event, report
 from autoosd.kexec import reboot
 from autoosd.machine import health_check, reboot_policy
 from autoosd.monitor import metrics
-from autoosd.settings import STATE_DIR, Settings, load_settings
+from autoosd.settings import STATE_DIR, Settings
+from autoosd.settings_files import load_settings
 from autoosd.trial import this_machine
 from autoosd.trial.interrupt import expect_reboot, leave, release_machine, return_to_service
 from autoosd.trial.records import Request

@@ -15,9 +15,10 @@ class AutoosdError(Exception):
     """An expected failure, with its cause and a hint at the remedy."""
 
     exit_status = 1
+    cause_limit = 600
 
     def __init__(self, cause: str, hint: str) -> None:
-        self.cause = one_line(cause)
+        self.cause = one_line(cause, self.cause_limit)
         self.hint = one_line(hint)
         super().__init__(f"{self.cause}; {self.hint}")
 
@@ -26,6 +27,15 @@ class InputError(AutoosdError):
     """A setting, an argument or a file that the user supplied is wrong."""
 
     exit_status = 2
+
+
+class SettingsError(InputError):
+    """The settings have one or more mistakes. Each is named with its file."""
+
+    cause_limit = 6000
+
+    def __init__(self, mistakes: list[str]) -> None:
+        super().__init__("; ".join(mistakes), "`man autoosd.toml` lists every setting")
 
 
 class KernelError(AutoosdError):

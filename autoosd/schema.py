@@ -2,16 +2,29 @@
 
 import json
 import types
-from typing import TYPE_CHECKING, Any, ForwardRef, TypeVar, Union, get_origin
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ForwardRef, NamedTuple, TypeVar, Union, get_origin
 
 import pydantic
 
 M = TypeVar("M", bound="Model")
+_MOST_MISTAKES = 50
 _V2 = not pydantic.VERSION.startswith("1.")
+
+
+class Mistake(NamedTuple):
+    """One wrong field: the names that lead to it, and a message that starts with them."""
+
+    path: tuple[str, ...]
+    message: str
 
 
 class SchemaError(ValueError):
     """Data does not fit its model. The message names the field, and never repeats its value."""
+
+    def __init__(self, message: str, mistakes: Sequence[Mistake] = ()) -> None:
+        super().__init__(message)
+        self.mistakes = list(mistakes)
 
 
 def _old_unions(hint: Any) -> Any:
@@ -53,7 +66,10 @@ class Model(_Base):
         try:
             return cls.model_validate(data) if _V2 else cls.parse_obj(data)
         except pydantic.ValidationError as error:
-            raise SchemaError(_describe(cls, error)) from None
+            # A mistyped name also makes the right one missing, so the unknown name comes first.
+            entries = sorted(error.errors(), key=lambda entry: "extra" not in entry["type"])
+            mistakes = [_describe(cls, entry) for entry in entries[:_MOST_MISTAKES]]
+            raise SchemaError(mistakes[0].message, mistakes) from None
 
     @classmethod
     def load_json(cls: type[M], text: str | bytes) -> M:
@@ -113,16 +129,15 @@ def _field_types(model: Any) -> dict[str, Any]:
     return {name: field.annotation if _V2 else field.outer_type_ for name, field in fields.items()}
 
 
-def _describe(model: type[Model], error: pydantic.ValidationError) -> str:
-    # A mistyped name also makes the right one missing, so the unknown name explains more.
-    first = min(error.errors(), key=lambda entry: "extra" not in entry["type"])
-    path = [str(part) for part in first["loc"]]
-    if "extra" not in first["type"]:
-        return f"{'.'.join(path) or 'the document'}: {first['msg']}"
+def _describe(model: type[Model], entry: Any) -> Mistake:
+    path = tuple(str(part) for part in entry["loc"])
+    if "extra" not in entry["type"]:
+        return Mistake(path, f"{'.'.join(path) or 'the document'}: {entry['msg']}")
     known = _field_types(model)
     for part in path[:-1]:
         known = _field_types(known.get(part))
     import difflib  # only for an error, and every boot imports this module
 
     guess = difflib.get_close_matches(path[-1], list(known), n=1)
-    return f"unknown name {'.'.join(path)}" + (f" (did you mean {guess[0]}?)" if guess else "")
+    suggestion = f" (did you mean {guess[0]}?)" if guess else ""
+    return Mistake(path, f"unknown name {'.'.join(path)}{suggestion}")

@@ -1,45 +1,54 @@
-"""Settings: TOML files, checked as a whole. docs/settings.md describes each."""
+"""Every setting, with its default and its meaning. `settings_files.py` reads and checks them.
 
-import re
+The docstrings are the reference: docs/settings.md, autoosd.toml(5) and the shipped autoosd.toml
+are generated from them. Their links are relative to docs/.
+"""
+
 import zlib
 from pathlib import Path
-from typing import Any, Literal
-from urllib.parse import urlsplit
+from typing import Literal
 
 from pydantic import Field
 
 from autoosd.change import STAGES, Stage
-from autoosd.errors import InputError
 from autoosd.host.accounts import BUILD_USER
-from autoosd.host.data import tomllib
-from autoosd.host.files import read_user_text
-from autoosd.host.network import split_address
-from autoosd.host.window import Window
-from autoosd.schema import Model, SchemaError
+from autoosd.schema import Model
 
 SETTINGS_DIR = Path("/etc/autoosd")
 STATE_DIR = Path("/var/lib/autoosd")
 CACHE_DIR = Path("/var/cache/autoosd")
 SuiteName = Literal["quick", "unixbench", "lmbench", "workload", "boot-time", "footprint"]
 Means = Literal["nowayout", "stop_on_reboot=0", "unbind", "late hand-over", "early feeder"]
-_LEAST_PROMPT_TOKENS = 1500
-_HINT = "docs/settings.md lists every setting"
 
 
 class CampaignSettings(Model):
-    """`[campaign]`: the objective, the budget, and the stages to tune."""
+    """What a campaign aims for, how much it may spend, and which knobs it tunes."""
 
     objective: str = Field(default="overall throughput", min_length=1, max_length=500)
+    """What to improve, in your words. It steers the advisor. The benchmark judges the result."""
     trials: int = Field(default=10, ge=1)
+    """The campaign ends after this many trials. Trials that look for the cause of a failure, or
+    that combine, trim or complete earlier results, are not counted."""
     hours: float = Field(default=12.0, gt=0)
+    """No new trial starts once trials have taken this long. Pauses count only on a hub."""
     builds: int = Field(default=6, ge=2)
+    """How many kernels the search may build, the baseline included. Looking for the cause of a
+    failure, and completing the champion, may build more."""
     trim_trials: int = Field(default=4, ge=0)
+    """Trials at the end that [remove the champion's useless changes](measurement.md#trimming)."""
     seed: int = 0
+    """Another number gives another search."""
     sysctl: bool = True
+    """Tunes runtime values, such as sysctls and files in /sys. They need no reboot."""
     cmdline: bool = True
+    """Tunes boot parameters."""
     kconfig: bool = True
+    """Tunes Kconfig symbols. With this and `campaign.cmdline` false, nothing is ever rebooted."""
     correct: bool = True
+    """After a failed trial, [looks for the change that caused it](agent.md#correction)."""
     max_resets: int = Field(default=8, ge=1)
+    """The campaign fails after this many unplanned resets with no candidate measured between
+    them. Finding the cause of one failure can take six."""
 
     @property
     def stages(self) -> list[Stage]:
@@ -48,29 +57,48 @@ class CampaignSettings(Model):
 
 
 class BenchSettings(Model):
-    """`[bench]`: which suites run, for how many boots, and what counts as a difference."""
+    """Which benchmark runs, for how many boots, and what counts as a difference."""
 
     suite: SuiteName | None = None
+    """The [suite](workloads.md) that decides whether a candidate is faster. The default is
+    `"workload"` if there is a `[workload]` table, and otherwise `"quick"`."""
     screen_suite: SuiteName | None = None
+    """A shorter suite, for screening. The default is `bench.suite`."""
     screen_boots: int = Field(default=3, ge=2, le=100)
+    """Boots of each kernel that screen a candidate, from 2 to 100."""
     boots: int = Field(default=5, ge=3, le=100)
+    """Further boots of each kernel that confirm a candidate, from 3 to 100."""
     margin_percent: float = Field(default=1.0, gt=0, le=50)
+    """A difference smaller than this does not count as a gain."""
     quiet_percent: float = Field(default=10.0, gt=0, le=100)
+    """A benchmark starts only when the processors are at most this busy."""
     quiet_seconds: int = Field(default=120, ge=1, le=3600)
+    """How long each boot waits for the processors to become that idle."""
     guards: dict[str, float] = {}
+    """[Metrics](workloads.md#guards), each with the percentage by which it may get worse."""
     user: str = "nobody"
+    """The user who runs the quick suite, UnixBench and LMbench."""
     unixbench: Path | None = None
+    """The folder of a built UnixBench, which contains `Run`."""
     unixbench_tests: list[str] = []
+    """Some of its tests, such as `["syscall", "pipe"]`. With none, the whole index runs."""
     unixbench_copies: int = Field(default=1, ge=1)
+    """How many copies of each test run at once."""
     lmbench: Path | None = None
+    """The folder of LMbench's programs. By default they are looked for in /usr/lib/lmbench/bin."""
 
 
 class Metric(Model):
     """How one number is read from a workload's output. By default it is the run time."""
 
     pattern: str | None = None
+    """A regular expression with one group, around [the number](workloads.md#numbers-and-units) in
+    the output. The last match counts."""
     json_key: str | None = None
+    """A path into JSON output, such as `"jobs.0.read.iops"`, in place of a pattern. With neither,
+    the metric is the run time."""
     better: Literal["higher", "lower"] | None = None
+    """`"higher"` or `"lower"`. It is required with a pattern or a `json_key`."""
 
     @property
     def lower_is_better(self) -> bool:
@@ -79,135 +107,233 @@ class Metric(Model):
 
 
 class WorkloadSettings(Metric):
-    """`[workload]`: the user's own benchmark, with its main metric and any others."""
+    """[Your own benchmark](workloads.md#your-workload), with its main metric and any others."""
 
     command: str = Field(min_length=1)
+    """The shell script that is measured."""
     setup: str = ""
+    """A script that runs before the command, and is not timed."""
     teardown: str = ""
+    """A script that runs after the command, even if that failed."""
     timeout_seconds: int = Field(default=300, ge=1, le=86400)
+    """The time limit of each of the three scripts."""
     user: str = "nobody"
+    """The user who runs them."""
     metrics: dict[str, Metric] = {}
+    """More metrics by name, each with its own `pattern` or `json_key`, and `better`."""
 
 
 class BuildSettings(Model):
-    """`[build]`: the source, the compiler, what a built kernel keeps, and a build's limits."""
+    """The source, the compiler, what a built kernel keeps, and a build's limits.
+
+    If `build.source` or `[builder]` is set and kernels cannot be built, a campaign does not start.
+    If neither is set, it tunes what it can, and logs what is missing.
+    """
 
     source: Path | None = None
+    """A source tree or tarball of the running kernel's version. The default is what `autoosctl
+    source` finds. autoosd never writes to it, and copies a tree that has been built in."""
     cache_dir: Path = CACHE_DIR
+    """Holds objects, ccache and built kernels. A user who cannot write there gets
+    `~/.cache/autoosd`."""
     compiler: str | None = Field(default=None, min_length=1)
+    """A program such as `"gcc-12"` or `"clang"`, which also compiles the build's own tools. The
+    default is the compiler that built the stock kernel if that is installed, and otherwise gcc."""
     jobs: int | None = Field(default=None, ge=1)
+    """Parallel compilations. The default is one for each processor that has 384 MiB to use."""
     modules: list[str] = []
+    """Modules to build for trials although autoosd has never seen them loaded."""
     forgo: list[str] = []
+    """Installed out-of-tree modules, such as those of DKMS, that a built kernel may do without."""
     keep: list[str] = []
+    """Symbols, or globs such as `"CONFIG_NF_*"`, that no candidate may change."""
     btf: bool = False
+    """Builds BTF into every trial's kernel, for a health check or workload that needs it. Each
+    build then takes twice the time and ten times the disk."""
     user: str = BUILD_USER
+    """The user who runs a campaign's builds."""
     memory_mib: int | None = Field(default=None, ge=256)
+    """A build that needs more memory is ended, and the campaign pauses. The default is three
+    quarters of the machine's memory."""
     spare_disk_mib: int = Field(default=512, ge=0)
+    """A build that leaves less disk space free is ended, and the campaign pauses."""
     max_celsius: int = Field(default=85, ge=30, le=150)
+    """A build is suspended at this temperature, until the hottest sensor is 5 degrees cooler."""
 
 
 class BuilderSettings(Model):
-    """`[builder]`: another machine that builds this one's kernels."""
+    """[Another machine](builder.md) that builds this one's kernels."""
 
     url: str
+    """The address of `autoosctl builder serve`."""
     token_file: Path | None = None
+    """A file with the builder's token. Without it, the token comes from the systemd credential
+    `builder-token`, or from `AUTOOSD_BUILDER_TOKEN`."""
     ca_file: Path | None = None
+    """The certificates to trust for the builder, in place of the system's."""
 
 
 class FleetSettings(Model):
-    """`[fleet]`: the hub that this board joins, and how the board is known there."""
+    """The [hub](fleet.md) that this board joins, and how the board is known there."""
 
     url: str | None = None
+    """The hub's address. Its builders then build for this board, unless `build.source` or
+    `[builder]` is set."""
     token_file: Path | None = None
+    """A file with the join token, or with an operator's. Without it, the token comes from the
+    systemd credential `fleet-token`, or from `AUTOOSD_FLEET_TOKEN`."""
     ca_file: Path | None = None
+    """The certificates to trust for the hub, in place of the system's."""
     plain_http: bool = False
+    """Allows an `http://` address other than loopback."""
     name: str | None = Field(default=None, min_length=1, max_length=200)
+    """The name under which the board joins. The default is its host name."""
     labels: dict[str, str] = {}
+    """Up to 16 labels, such as the board's site and rack. A cap can name them."""
 
 
 class StockSettings(Model):
-    """`[stock]`: the stock kernel's files, where they are not found by themselves."""
+    """The stock kernel's files, for a machine where autoosd does not find them."""
 
     image: Path | None = None
+    """The running kernel's image, which may be a UKI. By default it is
+    [looked for](install.md#the-stock-kernels-files)."""
     initrd: Path | None = None
+    """Its initramfs, or `"/dev/null"` if it has none. Built kernels then get none either."""
     config: Path | None = None
+    """Its config. By default it is looked for in /boot and at /proc/config.gz."""
     unlocks_itself: bool = False
+    """Set this if encrypted volumes open at boot with nobody present, as they do with Clevis."""
 
 
 class WatchdogSettings(Model):
-    """`[watchdog]`: the guard's time limit, and overrides for the choice of a recipe."""
+    """How long a boot may take, and overrides for the choice of a watchdog."""
 
     timeout_seconds: int = Field(default=300, ge=30, le=600)
+    """From 30 to 600. A shutdown may take this long, and a boot twice as long. The chip's own
+    timeout is [sized from the measured boot](watchdogs.md#the-drill), up to this."""
     device: str | None = None
+    """The watchdog to use: its `identity` in /sys/class/watchdog, its module, or `"IPMI"`. By
+    default any hardware watchdog may be chosen."""
     longest_seconds: int | None = Field(default=None, ge=8)
+    """The chip's longest timeout, if neither sysfs nor [the table](watchdogs.md#drivers) has it."""
     means: list[Means] = []
+    """The one [recipe](watchdogs.md#recipes) to drill, in place of the table's: some of
+    `"unbind"`, `"late hand-over"`, `"early feeder"`, `"nowayout"` and `"stop_on_reboot=0"`."""
 
 
 class HealthSettings(Model):
-    """`[health]`: how long the health check waits, what it ignores, and what it must reach."""
+    """How long the health check waits, what it ignores, and what it must reach."""
 
     timeout_seconds: int = Field(default=180, ge=1, le=3600)
+    """How long a boot has to bring everything back, and how long the health scripts may take
+    together."""
     ignore: list[str] = []
+    """Globs over [what the check compares](safety.md#health), such as `"unit:backup*"`,
+    `"port:tcp:8080"` or `"taint:warning"`. What they match is not checked."""
     reach: list[str] = []
+    """What must be reachable: `"HOST:PORT"` over TCP, or `"HOST"` by `ping`."""
 
 
 class MannersSettings(Model):
-    """`[manners]`: the reboot policy, which says when the machine may be rebooted."""
+    """The reboot policy, which says when the machine may be rebooted."""
 
     windows: list[str] = []
+    """When reboots are allowed, in local time: `["Mon-Fri 22:00-06:00", "Sat,Sun 00:00-24:00"]`.
+    The days are those on which a window opens. With no window, any time is allowed."""
     ignore: list[Literal["users", "packages", "inhibitors", "battery"]] = []
+    """Reasons to delay a reboot that should not count: `"users"`, `"packages"`, `"inhibitors"`
+    and `"battery"`."""
     linger_seconds: int = Field(default=3600, ge=0)
+    """How long a trial's kernel may keep running while its next reboot is delayed."""
     hook_seconds: int = Field(default=600, ge=1)
+    """The time limit of each drain, restore or notification script."""
 
 
 class ChampionSettings(Model):
-    """`[champion]`: how a champion is promoted, and after how many failures it is dropped."""
+    """How a champion is promoted, and after how many failures it is dropped."""
 
     automatic: bool = False
+    """When a campaign finishes, promotes its champion if that beats the promoted one."""
     modules: Literal["all", "in use"] = "all"
+    """With `"in use"`, a promoted kernel has only the modules of its trial, and is
+    [not whole](champions.md#a-promoted-kernel-is-whole)."""
     give_up: list[str] = []
+    """[Features](features.md) that may be given up although something here uses them."""
     max_failures: int = Field(default=3, ge=1, le=10)
+    """A promoted champion is dropped after this many failed boots or crashes in a row."""
 
 
 class MonitorSettings(Model):
-    """`[monitor]`: where the Prometheus metrics are written."""
+    """Where the Prometheus metrics are written."""
 
     metrics_file: Path | None = None
+    """A file in which the [metrics](operating.md#metrics) are kept up to date."""
 
 
 class SecuritySettings(Model):
-    """`[security]`: whether defences may be given up for speed, and which."""
+    """Whether defences may be given up for speed, and which."""
 
     policy: Literal["keep", "price", "trade"] = "keep"
+    """`"keep"` lowers no defence, `"price"` only measures what they cost, and `"trade"` gives up
+    the ones that you name. See [the policy](agent.md#the-security-policy)."""
     trade: list[str] = []
+    """The defences that `"trade"` gives up, as knobs or globs:
+    `["init_on_alloc", "CONFIG_SLAB_FREELIST_*"]`."""
 
 
 class LlmSettings(Model):
-    """`[llm]`: the language model that advises, and the limits on its use."""
+    """[The language model](model.md) that advises. Without this table, the catalog advises."""
 
     api: Literal["openai", "anthropic"] = "openai"
+    """`"openai"` or `"anthropic"`."""
     base_url: str
+    """The server's address, with no password and no query. Proxies come from the environment."""
     model: str = Field(min_length=1)
+    """The model's name at that server, or Azure's deployment."""
     api_version: str | None = None
+    """Azure's `api-version`. Setting it also selects Azure's paths and its header for the key."""
     key_file: Path | None = None
+    """A file with the API key. Without it, the key comes from the systemd credential `llm-key`, or
+    from `AUTOOSD_LLM_API_KEY`."""
     temperature: float | None = Field(default=None, ge=0, le=2)
+    """By default none is sent, since reasoning models refuse one."""
     timeout_seconds: int = Field(default=180, ge=1)
+    """The time limit of one request."""
     window_tokens: int | None = Field(default=None, ge=4000)
+    """The server's context size, from 4,000 up. Each request and its reply are made to fit."""
     reply_tokens: int | None = Field(default=None, ge=256)
+    """The limit on a reply, thoughts included. The default is 1,500, or 8,192 once the API shows
+    that the model thinks, or a reply is cut off."""
     search_calls: int = Field(default=20, ge=4, le=1000)
+    """Requests in a campaign's first search, retries included."""
     search_tokens: int = Field(default=40_000, ge=1)
+    """The prompt tokens of those requests. Each gets an equal share, of at least 1,500."""
     round_calls: int = Field(default=4, ge=4, le=1000)
+    """Requests in each later search."""
     pruning: bool = True
+    """With `false`, the model is offered the options of every menu."""
     explanations: int = Field(default=1, ge=0, le=8)
+    """Rounds in which the model explains its picks, from 0 to 8, as far as the requests allow."""
     catalog: bool = True
+    """With `false`, the model gets none of the catalog's notes, boot parameters or sysctls."""
     cache: bool = True
+    """Answers a repeated request from the stored reply."""
     send_logs: bool = True
+    """With `false`, the model is told only the one-line cause of a failure."""
     daily_calls: int = Field(default=200, ge=0)
+    """The most requests in any 24 hours, over all campaigns and `autoosctl propose`."""
     daily_tokens: int = Field(default=500_000, ge=0)
+    """The most tokens in any 24 hours, for prompts and replies together."""
     daily_cost: float | None = Field(default=None, ge=0)
+    """The highest cost in any 24 hours. It needs both prices, and is in their currency."""
     prompt_price: float | None = Field(default=None, ge=0)
+    """The price of a million prompt tokens."""
     reply_price: float | None = Field(default=None, ge=0)
+    """The price of a million reply tokens."""
     unavailable: Literal["wait", "catalog"] = "wait"
+    """While the model is down or its budget is spent, the campaign waits. With `"catalog"`, it
+    goes on with the catalog's advice."""
 
 
 class Settings(Model):
@@ -248,128 +374,3 @@ class Settings(Model):
         if "workload" in suites and (load := self.workload):
             used += [load.command, load.setup, load.pattern, load.json_key, load.better]
         return f"{zlib.crc32(repr(used).encode()):08x}"
-
-
-def load_settings(file: Path | None = None, directory: Path = SETTINGS_DIR) -> Settings:
-    """Read `file` alone, or else the main file and then its drop-ins, the later one winning."""
-    if file:
-        files = [file]
-    else:
-        files = [*directory.glob("autoosd.toml"), *sorted(directory.glob("conf.d/*.toml"))]
-    merged: dict[str, Any] = {}
-    for path in files:
-        merged = _merged(merged, _read_toml(path))
-    try:
-        settings = Settings.load(merged)
-        _expand_homes(settings)
-        _check_text(settings)
-    except SchemaError as error:
-        raise InputError(f"{', '.join(map(str, files))}: {error}", _HINT) from None
-    return settings
-
-
-def _merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
-    """Merge tables at every depth. Any other value, a list too, replaces the earlier one."""
-    merged = dict(earlier)
-    for name, value in later.items():
-        both_tables = isinstance(value, dict) and isinstance(merged.get(name), dict)
-        merged[name] = _merged(merged[name], value) if both_tables else value
-    # A metric is read in one of these two ways, so the later file's way replaces the other.
-    for chosen, other in (("pattern", "json_key"), ("json_key", "pattern")):
-        if isinstance(later.get(chosen), str) and other not in later and "better" in earlier:
-            merged.pop(other, None)
-    return merged
-
-
-def _expand_homes(table: Model) -> None:
-    """Expand `~` in every path."""
-    for name, value in vars(table).items():
-        if isinstance(value, Model):
-            _expand_homes(value)
-        elif isinstance(value, Path):
-            try:
-                setattr(table, name, value.expanduser())
-            except RuntimeError:
-                raise SchemaError(f"{name}: no home is known for {value.parts[0]}") from None
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        table: dict[str, Any] = tomllib.loads(read_user_text(path, limit=1 << 20))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}", _HINT) from None
-    return table
-
-
-def _check_text(settings: Settings) -> None:
-    if settings.llm:
-        _check_llm(settings.llm)
-    _check_bench(settings)
-    if not settings.campaign.stages:
-        raise SchemaError("campaign: sysctl, cmdline and kconfig are all false")
-    if settings.security.policy == "trade" and not settings.security.trade:
-        raise SchemaError("security.trade: the policy `trade` needs the names of some defences")
-    if settings.builder:
-        check_url("builder.url", settings.builder.url)
-    if settings.fleet.url:
-        check_url("fleet.url", settings.fleet.url)
-    for module in settings.build.modules:
-        if not re.fullmatch(r"[\w-]+", module, re.ASCII):
-            raise SchemaError(f"build.modules: {module!r} is not a module's name")
-    parsed = (
-        ("manners.windows", settings.manners.windows, Window.parse),
-        ("health.reach", settings.health.reach, split_address),
-    )
-    for name, texts, parse in parsed:
-        for text in texts:
-            try:
-                parse(text)
-            except ValueError as error:
-                raise SchemaError(f"{name}: {error}") from None
-
-
-def _check_bench(settings: Settings) -> None:
-    load = settings.workload
-    if not load and "workload" in (settings.suite, settings.screen_suite):
-        raise SchemaError("bench.suite: `workload` needs a [workload] table")
-    if not all(re.fullmatch(r"\w[\w-]*", test) for test in settings.bench.unixbench_tests):
-        raise SchemaError("bench.unixbench_tests: give the names of tests, as `Run` takes them")
-    if not all(percent >= 0 for percent in settings.bench.guards.values()):
-        raise SchemaError("bench.guards: a limit is a percentage, from 0 up")
-    if load and "metric" in load.metrics:
-        raise SchemaError("workload.metrics: `metric` is the name of the main one")
-    metrics = {f"workload.metrics.{name}": m for name, m in load.metrics.items()} if load else {}
-    for name, metric in (metrics | ({"workload": load} if load else {})).items():
-        if metric.pattern and metric.json_key:
-            raise SchemaError(f"{name}: give a pattern or a json_key, not both")
-        if (metric.pattern or metric.json_key) and not metric.better:
-            raise SchemaError(f'{name}.better: say "higher" or "lower"')
-        try:
-            if metric.pattern and re.compile(metric.pattern).groups != 1:
-                raise SchemaError(f"{name}.pattern: it needs one group, around the number")
-        except (re.error, RecursionError, OverflowError) as error:
-            raise SchemaError(f"{name}.pattern: {error}") from None
-
-
-def _check_llm(llm: LlmSettings) -> None:
-    check_url("llm.base_url", llm.base_url)
-    if llm.search_tokens < llm.search_calls * _LEAST_PROMPT_TOKENS:
-        raise SchemaError(f"llm.search_tokens: give each call at least {_LEAST_PROMPT_TOKENS}")
-    if llm.daily_cost is not None and None in (llm.prompt_price, llm.reply_price):
-        raise SchemaError("llm.daily_cost: it needs llm.prompt_price and llm.reply_price")
-    if llm.api_version and llm.api != "openai":
-        raise SchemaError("llm.api_version: it is for Azure, whose llm.api is `openai`")
-
-
-def check_url(name: str, url: str) -> None:
-    """Raise SchemaError unless the setting is an HTTP(S) URL with no user and no query."""
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or not re.fullmatch(r"[!-~]+", url):
-        raise SchemaError(f"{name}: expected a URL that starts with http:// or https://")
-    if parts.username or parts.query:
-        # URLs appear in messages, so they may carry no secret.
-        raise SchemaError(f"{name}: the URL may hold no password and no query")

@@ -30,7 +30,8 @@ from autoosd.lab.lab import Lab, check_host
 from autoosd.lab.plan import Plan
 from autoosd.lab.qemu import GuestLost
 from autoosd.search import proposal
-from autoosd.settings import CACHE_DIR, LlmSettings, load_settings
+from autoosd.settings import CACHE_DIR, LlmSettings
+from autoosd.settings_files import load_settings
 from benchmarks.running import exit_with, kept, say
 
 ARMS = {

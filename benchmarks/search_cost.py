@@ -23,7 +23,8 @@ from autoosd.agent.model import ModelAdvisor
 from autoosd.build.kconfig import config as configs
 from autoosd.cli.output import table
 from autoosd.search import proposal
-from autoosd.settings import LlmSettings, Settings, load_settings
+from autoosd.settings import LlmSettings, Settings
+from autoosd.settings_files import load_settings
 from tests.agent.test_bad_replies import bad_reply
 from tests.conftest import serving
 from tests.fake_llm import ScriptedModel, completion, everything, take_everything

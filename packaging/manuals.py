@@ -1,23 +1,22 @@
-"""Writes what the packages ship beside the code, from the parser and from docs/settings.md.
+"""Writes what the packages ship beside the code, from the parser and the settings' docstrings.
 
 python3 packaging/manuals.py DIR
 """
 
 import argparse
-import json
 import re
 import sys
 import textwrap
 from pathlib import Path
 
+import reference
+
 from autoosd import __version__
 from autoosd.cli.parser import make_parser
 from autoosd.fleet.hub import main as hub
-from autoosd.settings import Settings
 
 TOP = Path(__file__).parents[1]
 SHARED = ("json", "settings", "state_dir")
-SETTING = re.compile(r"^\| `(\w+)\.(\w+)` \| (.+?) \| (.+) \|$", re.MULTILINE)
 
 
 def plain(markdown):
@@ -69,35 +68,25 @@ def commands_page(program, shared=()):
             yield ".RE"
 
 
-def settings():
-    """By table: each name, its default in words, and its meaning."""
-    tables = {}
-    for table, *row in SETTING.findall((TOP / "docs/settings.md").read_text()):
-        tables.setdefault(table, []).append(row)
-    return tables
-
-
 def settings_page():
-    for table, rows in settings().items():
-        yield f".SS [{table}]"
-        for name, default, meaning in rows:
-            yield from (".TP", roff(f"`{name}` (default: {default})"), roff(meaning))
+    for table in reference.settings():
+        yield from (f".SS [{table.name}]", roff(table.meaning))
+        for row in table.rows:
+            yield from (".TP", roff(f"`{row.name}` (default: {row.shown})"), roff(row.meaning))
+
+
+def comment(markdown):
+    text = plain(markdown).replace("`", "")
+    return textwrap.wrap(text, 96, initial_indent="# ", subsequent_indent="# ")
 
 
 def settings_file():
     yield "# The settings of autoosd; see autoosd.toml(5). Each is shown at its default."
     yield "# Files in conf.d/ override this one. To set one here, uncomment its table's name too."
-    defaults = Settings().dump()
-    for table, rows in settings().items():
-        yield f"\n#[{table}]"
-        for name, default, meaning in rows:
-            shown = re.match(r"`([^`]+)`($|:)", default)
-            value = (defaults[table] or {}).get(name)
-            known = shown and (shown[1] if value is None else json.dumps(value, default=str))
-            text = plain(meaning if known else f"{meaning} Default: {default}.").replace("`", "")
-            yield ""
-            yield from textwrap.wrap(text, 96, initial_indent="# ", subsequent_indent="# ")
-            yield f"#{name} = {known or '...'}"
+    for table in reference.settings():
+        yield from ("", *comment(table.meaning), f"#[{table.name}]")
+        for row in table.rows:
+            yield from ("", *comment(row.meaning), f"#{row.name} = {row.default or '...'}")
 
 
 def completion():

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from autoosd.errors import InputError
-from autoosd.schema import _field_types
-from autoosd.settings import Settings, load_settings
+from autoosd.settings import Settings
+from autoosd.settings_files import load_settings
 
 
 def test_drop_ins_override_single_settings_in_order(tmp_path):
@@ -55,13 +55,6 @@ def test_a_mistake_is_named_in_one_line_with_no_secret(tmp_path, text, message):
     assert not re.search("\n|hunter2", str(raised.value))
 
 
-def test_the_manual_lists_exactly_the_settings():
-    manual = (Path(__file__).parents[1] / "docs/settings.md").read_text()
-    tables = _field_types(Settings).items()
-    names = {f"{table}.{name}" for table, model in tables for name in _field_types(model)}
-    assert set(re.findall(r"^\| `(\w+\.\w+)`", manual, re.MULTILINE)) == names
-
-
 def with_drop_in(folder, main, drop_in):
     (folder / "conf.d").mkdir()
     (folder / "autoosd.toml").write_text(main)
@@ -92,3 +85,17 @@ def test_a_tilde_stands_for_the_home_in_every_path(tmp_path, monkeypatch):
         Path("/home/ada/key"),
         Path("/home/ada/linux"),
     )
+
+
+def test_every_mistake_is_named_with_its_own_file(tmp_path):
+    main = "campaign.trails = 3\nbench.boots = 7\nbuilder.url = 'host'\n"
+    with pytest.raises(InputError) as raised:
+        with_drop_in(tmp_path, main, "bench.boots = 2\nmanners.windows = ['noon']\n")
+    named = re.findall(r"(\w+\.toml): (?:unknown name )?(\w+\.\w+)", raised.value.cause)
+    assert sorted(named) == [
+        ("autoosd.toml", "builder.url"),
+        ("autoosd.toml", "campaign.trails"),
+        ("more.toml", "bench.boots"),
+        ("more.toml", "manners.windows"),
+    ]
+    assert "man autoosd.toml" in raised.value.hint

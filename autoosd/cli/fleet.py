@@ -24,8 +24,7 @@ from autoosd.fleet.protocol import wire
 from autoosd.fleet.protocol.connection import connect, read_token
 from autoosd.fleet.worker import Worker
 from autoosd.host.connection import Connection
-from autoosd.schema import SchemaError
-from autoosd.settings import check_url, load_settings
+from autoosd.settings_files import check_url, load_settings
 
 Row = dict[str, Any]
 _CHANGES_SHOWN = 4
@@ -35,9 +34,9 @@ def _hub(arguments: Namespace) -> Connection:
     own = load_settings(arguments.settings).fleet
     own = own.but(url=arguments.hub or own.url, token_file=arguments.token_file or own.token_file)
     try:
-        check_url("--hub", own.url or "http://none")
-    except SchemaError as error:
-        raise InputError(str(error), "see docs/fleet.md") from None
+        check_url(own.url or "http://none")
+    except ValueError as error:
+        raise InputError(f"--hub: {error}", "give the hub's address") from None
     return connect(own, read_token(own))
 
 

@@ -15,7 +15,8 @@ from autoosd.cli.state import settings_or_defaults
 from autoosd.doctor import Doctor, tunable_stages
 from autoosd.host.files import nearest_existing
 from autoosd.install import install_units, remove_units
-from autoosd.settings import Settings, load_settings
+from autoosd.settings import Settings
+from autoosd.settings_files import load_settings
 from autoosd.trial import interrupt, this_machine
 from autoosd.trial.store import Store
 

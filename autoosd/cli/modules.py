@@ -11,7 +11,7 @@ from autoosd.cli.sources import show_progress
 from autoosd.deploy import record
 from autoosd.doctor.build import choose_builder
 from autoosd.errors import AutoosdError, InputError
-from autoosd.settings import load_settings
+from autoosd.settings_files import load_settings
 from autoosd.trial.store import Store, writer_lock
 
 

@@ -14,7 +14,8 @@ from autoosd.errors import EXPECTED
 from autoosd.host import hardware, kernel, process
 from autoosd.monitor import metrics as prometheus
 from autoosd.monitor import support as bundle
-from autoosd.settings import Settings, load_settings
+from autoosd.settings import Settings
+from autoosd.settings_files import load_settings
 from autoosd.trial.store import Store
 
 _LIBRARIES = ("httpx", "jinja2", "kconfiglib", "psutil", "pydantic", "pyroute2")

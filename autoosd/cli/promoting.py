@@ -11,7 +11,7 @@ from autoosd.host import kernel
 from autoosd.kexec import image, reboot
 from autoosd.machine import health_check
 from autoosd.monitor import metrics
-from autoosd.settings import load_settings
+from autoosd.settings_files import load_settings
 from autoosd.trial import control, this_machine
 from autoosd.trial.records import Request, Trial
 from autoosd.trial.store import writer_lock

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from autoosd.errors import InputError
-from autoosd.settings import Settings, load_settings
+from autoosd.settings import Settings
+from autoosd.settings_files import load_settings
 from autoosd.trial.store import Store
 
 

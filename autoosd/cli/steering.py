@@ -7,7 +7,7 @@ from autoosd.cli.output import Reply
 from autoosd.errors import InputError
 from autoosd.host import systemd
 from autoosd.monitor import metrics
-from autoosd.settings import load_settings
+from autoosd.settings_files import load_settings
 from autoosd.trial import control, this_machine
 from autoosd.trial.records import Request, Status
 from autoosd.watchdog import arming

@@ -10,7 +10,8 @@ from autoosd.host import cmdline
 from autoosd.kexec import image
 from autoosd.knobs.kind import KernelFacts
 from autoosd.knobs.kinds import kind_of, stage_of
-from autoosd.settings import Settings, load_settings
+from autoosd.settings import Settings
+from autoosd.settings_files import load_settings
 from autoosd.trial import control
 from autoosd.trial.records import Request
 

@@ -19,7 +19,7 @@ from autoosd.machine import snapshot as snapshots
 from autoosd.machine.snapshot import Snapshot
 from autoosd.report import scores
 from autoosd.schema import SchemaError, parse_json
-from autoosd.settings import load_settings
+from autoosd.settings_files import load_settings
 from autoosd.world import episodes, facts
 from autoosd.world import score as scoring
 from autoosd.world.prediction import Action, Inert, Predictor

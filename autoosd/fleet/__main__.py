@@ -8,7 +8,8 @@ from autoosd.fleet.member import Member
 from autoosd.fleet.station import ThisStation
 from autoosd.host.connection import pause_after
 from autoosd.host.journal import Event, report
-from autoosd.settings import STATE_DIR, load_settings
+from autoosd.settings import STATE_DIR
+from autoosd.settings_files import load_settings
 
 _FIRST_PAUSE_SECONDS = 5
 

@@ -13,7 +13,8 @@ from contextlib import contextmanager
 
 from autoosd.errors import AutoosdError
 from autoosd.host import files, journal, systemd
-from autoosd.settings import STATE_DIR, WatchdogSettings, load_settings
+from autoosd.settings import STATE_DIR, WatchdogSettings
+from autoosd.settings_files import load_settings
 from autoosd.watchdog import binding, deadline, drill
 from autoosd.watchdog.chips import chips_or_none
 from autoosd.watchdog.timer import FEED_SECONDS, Timer, outrank_the_workload

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from autoosd.bench.workload import Workload, extract
 from autoosd.host import embedded_json
 from autoosd.host.process import ProgramError
-from autoosd.settings import Metric, load_settings
+from autoosd.settings import Metric
+from autoosd.settings_files import load_settings
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FIO = """\

@@ -15,7 +15,8 @@ from autoosd.bench.sample import Sample
 from autoosd.bench.workload import Workload, extract
 from autoosd.errors import InputError
 from autoosd.host.process import ProgramError
-from autoosd.settings import BenchSettings, Metric, WorkloadSettings, load_settings
+from autoosd.settings import BenchSettings, Metric, WorkloadSettings
+from autoosd.settings_files import load_settings
 
 RATE = {"pattern": r"rate: (\S+)", "better": "higher"}
 

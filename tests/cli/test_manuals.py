@@ -1,24 +1,24 @@
 """What the packages ship beside the code."""
 
 import re
-import runpy
 import subprocess
 from pathlib import Path
 
+import manuals
 import pytest
 
 from autoosd.cli.parser import make_parser
 from autoosd.host.journal import Event
-from autoosd.settings import Settings, load_settings
+from autoosd.settings import Settings
+from autoosd.settings_files import load_settings
 
 TOP = Path(__file__).parents[2]
-manuals = runpy.run_path(str(TOP / "packaging/manuals.py"))
 
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manuals")
-    manuals["write"](folder)
+    manuals.write(folder)
     return folder
 
 
@@ -55,11 +55,11 @@ def test_a_man_page_renders_with_no_warning(written, name, line):
 
 def test_every_command_is_in_the_manual_and_every_argument_has_help():
     manual = (TOP / "docs/commands.md").read_text() + (TOP / "docs/fleet.md").read_text()
-    for words, parser in manuals["commands"](make_parser()):
+    for words, parser in manuals.commands(make_parser()):
         assert not words or re.search(
             rf"`(\w+ )?{words[-1]}\b|autoosctl {' '.join(words)}", manual
         ), words
-        assert all(action.help for action in manuals["own_arguments"](parser)), words
+        assert all(action.help for action in manuals.own_arguments(parser)), words
 
 
 @pytest.mark.parametrize(

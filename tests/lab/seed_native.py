@@ -7,7 +7,8 @@ from pathlib import Path
 from autoosd.build.kconfig import config as configs
 from autoosd.build.native import NativeBuilder
 from autoosd.host.arch import this_arch
-from autoosd.settings import BuildSettings, load_settings
+from autoosd.settings import BuildSettings
+from autoosd.settings_files import load_settings
 
 build = load_settings().build
 builder = NativeBuilder(

@@ -14,7 +14,7 @@ from tests.lab.conftest import follower, shell
 
 # A whole settings file, and what the daemon says to it.
 MISTAKES = {
-    "campaign.trails = 3": "unknown name campaign.trails (did you mean trials?); docs/settings.md",
+    "campaign.trails = 3": "unknown name campaign.trails (did you mean trials?); `man autoosd",
     'build.source = "/nowhere"': "the kernel source /nowhere does not exist; name a kernel source",
     'stock.config = "/etc/passwd"': "/etc/passwd is not a kernel config: it sets no CONFIG_",
 }

@@ -12,7 +12,8 @@ from autoosd.lab.distributions import DISTRIBUTIONS
 from autoosd.lab.lab import Lab
 from autoosd.lab.plan import BOARDS, Plan
 from autoosd.lab.progress import Built, Estimate
-from autoosd.settings import WatchdogSettings, load_settings
+from autoosd.settings import WatchdogSettings
+from autoosd.settings_files import load_settings
 from tests.conftest import write_tree
 
 

@@ -13,7 +13,7 @@ from autoosd import __version__
 from autoosd.errors import EXPECTED, AutoosdError, InputError, explain
 from autoosd.host import files
 from autoosd.host.server import listen
-from autoosd.settings import load_settings
+from autoosd.settings_files import load_settings
 
 _SETTINGS_DIR, _STATE_DIR = Path("/etc/autoos-hub"), Path("/var/lib/autoos-hub")
 _DATABASE_VARIABLE = "AUTOOS_HUB_DATABASE"
