@@ -298,25 +298,37 @@ class LlmSettings(Model):
     from `AUTOOSD_LLM_API_KEY`."""
     temperature: float | None = Field(default=None, ge=0, le=2)
     """By default none is sent, since reasoning models refuse one."""
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
+    """How much a reasoning model thinks: `"none"`, `"minimal"`, `"low"`, `"medium"`, `"high"` or
+    `"xhigh"`, as far as the model takes them. By default the server decides."""
+    method: Literal["auto", "conversation", "walk"] = "auto"
+    """How the model advises: in a `"conversation"` with tools, or in the `"walk"` through the
+    Kconfig menus. `"auto"` holds a conversation, and walks if the model cannot hold one."""
+    native_tools: bool = True
+    """With `false`, tools are called in plain JSON. That also happens if the server has none."""
     timeout_seconds: int = Field(default=180, ge=1)
     """The time limit of one request."""
     window_tokens: int | None = Field(default=None, ge=4000)
     """The server's context size, from 4,000 up. Each request and its reply are made to fit."""
     reply_tokens: int | None = Field(default=None, ge=256)
-    """The limit on a reply, thoughts included. The default is 1,500, or 8,192 once the API shows
-    that the model thinks, or a reply is cut off."""
+    """The limit on a reply, thoughts included. The default is 1,500 in the walk and 4,096 in a
+    conversation. It is 8,192 once the model is known to think, or a reply is cut off."""
+    conversation_calls: int = Field(default=12, ge=1, le=1000)
+    """Requests in one conversation, retries included. A lower `search_calls` applies too."""
     search_calls: int = Field(default=20, ge=4, le=1000)
-    """Requests in a campaign's first search, retries included."""
+    """Requests in a campaign's first walk, retries included."""
     search_tokens: int = Field(default=40_000, ge=1)
-    """The prompt tokens of those requests. Each gets an equal share, of at least 1,500."""
+    """The prompt tokens of one conversation, without those that the server has cached, or of the
+    first walk. Each request of a walk gets an equal share, of at least 1,500."""
     round_calls: int = Field(default=4, ge=4, le=1000)
-    """Requests in each later search."""
+    """Requests in each later walk."""
     pruning: bool = True
-    """With `false`, the model is offered the options of every menu."""
+    """With `false`, the walk offers the options of every menu."""
     explanations: int = Field(default=1, ge=0, le=8)
-    """Rounds in which the model explains its picks, from 0 to 8, as far as the requests allow."""
+    """Rounds in which the walk has the model explain its picks, from 0 to 8."""
     catalog: bool = True
-    """With `false`, the model gets none of the catalog's notes, boot parameters or sysctls."""
+    """With `false`, the model is shown nothing of the catalog. The walk then offers only Kconfig
+    symbols."""
     cache: bool = True
     """Answers a repeated request from the stored reply."""
     send_logs: bool = True
@@ -329,6 +341,8 @@ class LlmSettings(Model):
     """The highest cost in any 24 hours. It needs both prices, and is in their currency."""
     prompt_price: float | None = Field(default=None, ge=0)
     """The price of a million prompt tokens."""
+    cached_price: float | None = Field(default=None, ge=0)
+    """The price of a million prompt tokens from the server's cache. By default `prompt_price`."""
     reply_price: float | None = Field(default=None, ge=0)
     """The price of a million reply tokens."""
     unavailable: Literal["wait", "catalog"] = "wait"
