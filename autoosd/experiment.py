@@ -5,9 +5,11 @@ A board and the hub both store them, so a change here is a change of both stored
 
 from typing import Literal
 
+from autoosd.bench.metrics import Shift
 from autoosd.bench.verdict import CONFIDENCE, Comparison
 from autoosd.change import RUNTIME, Change, Refusal
 from autoosd.knobs.kinds import stage_of
+from autoosd.machine.profile import WorkloadProfile
 from autoosd.schema import Frozen, Model
 
 # gain      may become champion
@@ -16,7 +18,8 @@ from autoosd.schema import Frozen, Model
 # trim      is the champion without some of its knobs
 # sample    is one board's share of a hub's experiment, which the hub judges
 # complete  is the champion with all of stock's modules and BTF
-Purpose = Literal["gain", "price", "probe", "trim", "sample", "complete"]
+# point     is one run of a sweep, which only tells the optimiser where to look next
+Purpose = Literal["gain", "price", "probe", "trim", "sample", "complete", "point"]
 Outcome = Literal["measured", "passed", "failed", "abandoned"]
 
 
@@ -33,6 +36,48 @@ class Costs(Frozen):
             unclassified=sorted({*self.unclassified, *other.unclassified}),
             features=sorted({*self.features, *other.features}),
         )
+
+
+class Group(Frozen):
+    """Changes that stand or fall together, at the gate and in a correction."""
+
+    changes: list[Change] = []
+    withdraws: list[str] = []  # the champion's knobs that go back to their stock values
+
+
+class Sweep(Frozen):
+    """A runtime knob or a boot parameter whose value is left to the optimiser.
+
+    It has `values`, or else the range from `low` to `high`. What is not given is as in the knob's
+    domain. Once the search has queued it, it always has `values`.
+    """
+
+    knob: str
+    low: int | None = None
+    high: int | None = None
+    values: list[str] = []
+    present: str | None = None  # the value that the knob has if it is left alone
+
+
+class Expectation(Frozen):
+    """What an advisor expects of an experiment, against the champion that it is put on top of."""
+
+    metric: str = ""  # one of the suite's; empty for the score
+    percent: float  # by which it gets better, whichever direction that is
+
+
+class Plan(Frozen):
+    """An experiment as an advisor asks for it, before the gate has seen it."""
+
+    hypothesis: str = ""
+    groups: list[Group] = []
+    sweeps: list[Sweep] = []  # which are explored together
+    expected: Expectation | None = None
+
+    @property
+    def changes(self) -> list[Change]:
+        """The changes of all its groups."""
+        return [change for group in self.groups for change in group.changes]
 
 
 class Experiment(Frozen):
@@ -55,6 +100,12 @@ class Experiment(Frozen):
     corrects: int | None = None  # the failed experiment of whose changes it has a part
     without: list[str] = []  # the knobs of that one, or of a trimmed champion, that it leaves out
     parts: list[int] = []  # the experiments whose changes it combines
+    hypothesis: str = ""
+    expected: Expectation | None = None
+    groups: list[list[str]] = []  # knobs that stand or fall together, or are withdrawn together
+    withdrawn: list[str] = []  # assignments of earlier champions that it does not inherit
+    sweeps: list[Sweep] = []  # the winning values join `own` when it starts
+    point_of: int | None = None  # the experiment whose sweeps it explores
 
     @property
     def is_screened(self) -> bool:
@@ -77,6 +128,8 @@ class Observation(Frozen):
     inert: list[str] = []  # assignments that can have no effect in its kernel
     culprits: list[str] = []  # assignments that its runner has found to fail
     refunded: bool = False  # it was never tried, so the budget is not charged
+    metrics: list[Shift] = []  # against stock; a hub has none
+    profile: WorkloadProfile | None = None  # of a candidate that was confirmed
 
 
 class Result(Model):
@@ -148,6 +201,7 @@ class SearchState(Frozen):
     """What a search remembers besides its results."""
 
     advisor: str = ""  # who gave the latest advice
+    notes: str = ""  # that it has left for its next round
     rounds: int = 0
     empty_rounds: int = 0  # in a row, with nothing to try
     refused: list[Refusal] = []

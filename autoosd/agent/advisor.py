@@ -9,7 +9,10 @@ from autoosd.agent.llm.question import Usage
 from autoosd.build.kconfig.config import Config
 from autoosd.build.kconfig.tree import Menu, Resolver
 from autoosd.change import BOOT, BUILD, RUNTIME, STAGES, Change, Refusal, Stage
+from autoosd.experiment import Plan, Result
+from autoosd.knobs import space
 from autoosd.knobs.catalog import Entry, entries
+from autoosd.knobs.domain import Knob
 from autoosd.knobs.kind import KernelFacts
 from autoosd.knobs.kinds import at_stage, kind_of, stage_of
 from autoosd.knobs.rules import Rules
@@ -35,12 +38,22 @@ class SearchContext:
     in_use: Collection[str] = ()  # the symbols that the machine needs
     passed_over: Collection[str] = ()  # assignments that were tried, or cannot be
     refused: Sequence[Refusal] = ()  # in earlier rounds; the advisor is told why
-    survey: Survey = field(default_factory=Survey)
+    survey: Survey = field(default_factory=Survey)  # with the champion's profile, or stock's
+    results: Sequence[Result] = ()  # this campaign's, without the points of sweeps
+    champion: Result | None = None
+    notes: str = ""  # the advisor's own, from its last round
+    trials_left: int = 1
+    builds_left: int = 1
 
     @cached_property
     def kernel(self) -> KernelFacts:
         """The kernel that the advice is for."""
         return KernelFacts(self.config, self.tree)
+
+    @cached_property
+    def knobs(self) -> Mapping[str, Knob]:
+        """The knobs of every kind that may be named here, with their values, domains and help."""
+        return space.knobs(self.kernel, self.runtime, self.rules.domains)
 
     def is_open(self, change: Change) -> bool:
         """Whether a change is of a tuned stage, has not been passed over, and is allowed."""
@@ -90,10 +103,12 @@ class SearchContext:
 
 @dataclass(frozen=True)
 class Advice:
-    """The changes that an advisor proposes in one round."""
+    """What an advisor proposes in one round."""
 
-    changes: list[Change]
+    changes: list[Change]  # these become one experiment for each stage, after the plans
     refused: list[Refusal] = field(default_factory=list)  # by the advisor's own checks
+    plans: Sequence[Plan] = ()  # each becomes one experiment, in this order
+    notes: str = ""  # which it is shown in its next round
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,7 @@ class KnobKind(ABC):
     """One kind of knob, such as Kconfig symbols or sysctls."""
 
     prefix: ClassVar[str]
+    noun: ClassVar[str]  # what one of its knobs is called, such as "boot parameter"
     stage: ClassVar[Stage]
     exports: ClassVar[Sequence[Export]]
     # More entries for the catalog, with catalog.toml's keys and their `price`.

@@ -1,11 +1,12 @@
 """All that a candidate must respect, whoever advised it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from autoosd.build.kconfig.keep import KeepList
 from autoosd.change import Change
 from autoosd.knobs.constraints import Constraints
+from autoosd.knobs.domain import Domain
 from autoosd.knobs.kinds import kind_of
 from autoosd.knobs.lessons import Lesson, repeated
 from autoosd.knobs.policy import Policy
@@ -23,6 +24,7 @@ class Rules:
     inherited: Sequence[Change] = field(default_factory=list)  # what every candidate has already
     forecaster: Forecaster = field(default_factory=Forecaster)
     constraints: Constraints = field(default_factory=Constraints)
+    domains: Mapping[str, Domain] = field(default_factory=dict)  # as the machine narrows them
 
     def objection(self, change: Change) -> str | None:
         """Say why this change may not be made, even alone."""

@@ -15,6 +15,7 @@ import psutil
 from autoosd.errors import AutoosdError
 from autoosd.host import hardware, kernel, process
 from autoosd.host.files import read_attribute
+from autoosd.machine.profile import WorkloadProfile
 from autoosd.schema import Model
 
 _PATIENCE_SECONDS = 600
@@ -38,7 +39,8 @@ class Survey(Model):
     """Lines of text on the hardware, and on what the kernel did during the workload."""
 
     hardware: list[str] = []
-    hot_spots: list[str] = []
+    hot_spots: list[str] = []  # the profile's summary
+    profile: WorkloadProfile | None = None
 
 
 def take(workload: Callable[[], object]) -> Survey:

@@ -2,7 +2,7 @@
 
 from autoosd.bench import stages
 from autoosd.bench.costs import BOOT, IMAGE
-from autoosd.bench.metrics import broken_guards
+from autoosd.bench.metrics import broken_guards, shifts
 from autoosd.bench.verdict import compare
 from autoosd.settings import BenchSettings
 from autoosd.trial import state_machine
@@ -16,6 +16,7 @@ def judge(trial: Trial, bench: BenchSettings) -> None:
         return
     stock, candidate = trial.samples("stock"), trial.samples("candidate")
     baseline, margin = trial.samples("baseline") or stock, bench.margin_percent
+    trial.observe(metrics=shifts(stock, candidate))
     if trial.measured > trial.screened:
         confidence = trial.experiment.confidence
         trial.observe(broken_guards=_guards(trial, bench))

@@ -19,6 +19,7 @@ class BootParameters(KnobKind):
     """The kind of boot parameters."""
 
     prefix = PARAMETER_PREFIX
+    noun = "boot parameter"
     stage = BOOT
     exports = (Export("cmdline", "cmdline", _words, takes_comments=False),)
 

@@ -31,6 +31,7 @@ class Symbols(KnobKind):
     """The kind of Kconfig symbols."""
 
     prefix = SYMBOL_PREFIX
+    noun = "Kconfig symbol"
     stage = BUILD
     exports = (Export("fragment", "autoosd.config", _fragment),)
 

@@ -29,6 +29,7 @@ class ModuleParameters(RuntimeKind):
     """The kind of writable files in /sys/module/*/parameters."""
 
     prefix = "module:"
+    noun = "module parameter"
     exports = (Export("modprobe", "autoosd-modprobe.conf", _modprobe_d),)
     suggestions = (
         {

@@ -17,6 +17,7 @@ class Sysctls(RuntimeKind):
     """The kind of files in /proc/sys."""
 
     prefix = "sysctl:"
+    noun = "sysctl"
     exports = (Export("sysctl", "90-autoosd.conf", _sysctl_d),)
 
     def path(self, name: str) -> str:

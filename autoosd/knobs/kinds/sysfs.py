@@ -37,6 +37,7 @@ class SysfsFiles(RuntimeKind):
     """The kind of files in /sys."""
 
     prefix = "sysfs:"
+    noun = "file in /sys"
     exports = (
         Export("tmpfiles", "autoosd-sysfs.conf", _tmpfiles),
         Export("udev", "90-autoosd.rules", _udev_rules),
