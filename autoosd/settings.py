@@ -17,7 +17,7 @@ from autoosd.schema import Model
 SETTINGS_DIR = Path("/etc/autoosd")
 STATE_DIR = Path("/var/lib/autoosd")
 CACHE_DIR = Path("/var/cache/autoosd")
-SuiteName = Literal["quick", "unixbench", "lmbench", "workload", "boot-time", "footprint"]
+SuiteName = Literal["quick", "shell", "unixbench", "lmbench", "workload", "boot-time", "footprint"]
 Means = Literal["nowayout", "stop_on_reboot=0", "unbind", "late hand-over", "early feeder"]
 
 
@@ -62,6 +62,9 @@ class BenchSettings(Model):
     suite: SuiteName | None = None
     """The [suite](workloads.md) that decides whether a candidate is faster. The default is
     `"workload"` if there is a `[workload]` table, and otherwise `"quick"`."""
+    screen: bool = True
+    """Gives each candidate a few boots first, and confirms only the promising ones. With `false`,
+    every candidate gets `bench.boots` at once. A hub always screens."""
     screen_suite: SuiteName | None = None
     """A shorter suite, for screening. The default is `bench.suite`."""
     screen_boots: int = Field(default=3, ge=2, le=100)
@@ -77,7 +80,7 @@ class BenchSettings(Model):
     guards: dict[str, float] = {}
     """[Metrics](workloads.md#guards), each with the percentage by which it may get worse."""
     user: str = "nobody"
-    """The user who runs the quick suite, UnixBench and LMbench."""
+    """The user who runs every suite but your own workload."""
     unixbench: Path | None = None
     """The folder of a built UnixBench, which contains `Run`."""
     unixbench_tests: list[str] = []

@@ -25,7 +25,11 @@ def program_path(cache_dir: Path) -> Path:
 def check_available(cache_dir: Path) -> None:
     """Raise an error if the suite is not compiled yet and there is no compiler."""
     if not program_path(cache_dir).exists() and not process.which("gcc"):
-        raise AutoosdError("the quick suite needs a C compiler", "install gcc and libc6-dev")
+        raise AutoosdError(
+            "the quick suite needs a C compiler",
+            "install gcc and libc6-dev, or use a benchmark that needs none:"
+            ' set bench.suite = "shell", or add your own [workload]',
+        )
 
 
 def compile_to(program: Path, compiler: process.Argv) -> None:

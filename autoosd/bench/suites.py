@@ -10,11 +10,13 @@ from autoosd.bench import costs
 from autoosd.bench.lmbench import LMbench
 from autoosd.bench.quick import Quick
 from autoosd.bench.sample import Sample
+from autoosd.bench.shell import Shell
 from autoosd.bench.suite import Suite
 from autoosd.bench.unixbench import UnixBench
 from autoosd.bench.workload import Workload
 from autoosd.errors import AutoosdError, InputError
 from autoosd.host import hardware
+from autoosd.host.journal import show_status
 from autoosd.settings import BenchSettings, Settings, SuiteName
 
 _STEADY_CONTROL = 0.9  # the least ratio of the control's rates before and after a run
@@ -29,10 +31,11 @@ def choose_suite(settings: Settings, name: SuiteName) -> Suite:
     """Return the suite of that name, set up from the settings."""
     if name == "workload":
         if not settings.workload:
-            raise InputError("no workload is set", "add a [workload] table; see docs/workloads.md")
+            raise InputError("no workload is set", "add a [workload] table; see `man autoosd.toml`")
         return Workload(settings.workload)
     suites: dict[str, Suite] = {
         "quick": Quick(settings.build.cache_dir, settings.bench),
+        "shell": Shell(settings.bench),
         "unixbench": UnixBench(settings.bench),
         "lmbench": LMbench(settings.bench),
         "boot-time": costs.Cost(name, costs.BOOT),
@@ -95,11 +98,13 @@ def measure(suite: Suite, settings: BenchSettings, sysfs: Path = hardware.SYSFS)
         busy = psutil.cpu_percent(interval=2)
         result: Sample | str = f"the machine's processors are {busy:.0f}% busy"
         if busy <= settings.quiet_percent:
+            show_status(f"running the {suite.name} benchmark")
             result = _attempt(suite, sysfs)
         if isinstance(result, Sample):
             result.suite = result.suite or suite.name
             return result
-        if time.monotonic() > deadline:
+        if (left := deadline - time.monotonic()) < 0:
             raise BusyError(
                 result, "stop other work, cool the machine, or raise bench.quiet_percent"
             )
+        show_status(f"waiting up to {left:.0f} s for a quiet machine: {result}")

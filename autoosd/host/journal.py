@@ -4,6 +4,9 @@ import enum
 import os
 import sys
 import syslog
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from autoosd.errors import one_line
 from systemd import daemon, journal
@@ -58,9 +61,29 @@ def report(event: Event, message: str, **fields: object) -> None:
     show_status(line)
 
 
+def _tell_systemd(line: str) -> None:
+    daemon.notify(f"STATUS={line}")
+
+
+_status_display: ContextVar[Callable[[str], None]] = ContextVar("display", default=_tell_systemd)
+
+
 def show_status(line: str) -> None:
-    """Set the line that `systemctl status` shows."""
-    daemon.notify(f"STATUS={one_line(line)}")
+    """Say what is being done now, in `systemctl status` or on a command's terminal.
+
+    `autoosctl status` takes a line that starts with "waiting" for a reason to wait.
+    """
+    _status_display.get()(one_line(line))
+
+
+@contextmanager
+def status_lines_to(display: Callable[[str], None]) -> Iterator[None]:
+    """Give this thread's status lines to `display` during the block, and not to systemd."""
+    token = _status_display.set(display)
+    try:
+        yield
+    finally:
+        _status_display.reset(token)
 
 
 def ready() -> None:
