@@ -54,7 +54,10 @@ class Model(_Base):
     """The base of every record. It checks its fields' types, and refuses unknown fields."""
 
     if TYPE_CHECKING or _V2:
-        model_config = pydantic.ConfigDict(extra="forbid", protected_namespaces=())
+        # A command uses few of the models that it imports, so each is compiled at its first use.
+        model_config = pydantic.ConfigDict(
+            extra="forbid", protected_namespaces=(), defer_build=True
+        )
     else:
 
         class Config:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from pyroute2 import IPRoute
 
 from autoosd.errors import AutoosdError
 from autoosd.host import files, hardware, systemd
@@ -166,6 +165,8 @@ def ports(lasting: bool) -> Entries:
 
 def network(lasting: bool, needed_by: NeededBy | None = None) -> Entries:
     """Yield the links, their addresses and the main table's routes."""
+    from pyroute2 import IPRoute  # slower to import than all the rest of `autoosctl status`
+
     with IPRoute() as routing:
         names = {}
         for link in routing.get_links():
