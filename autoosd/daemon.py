@@ -20,7 +20,13 @@ from autoosd.monitor import metrics
 from autoosd.settings import STATE_DIR, Settings
 from autoosd.settings_files import load_settings
 from autoosd.trial import this_machine
-from autoosd.trial.interrupt import expect_reboot, leave, release_machine, return_to_service
+from autoosd.trial.interrupt import (
+    expect_reboot,
+    leave,
+    reason_for_stop,
+    release_machine,
+    return_to_service,
+)
 from autoosd.trial.records import Request
 from autoosd.trial.store import Store, writer_lock
 
@@ -118,8 +124,9 @@ def _on_stop(store: Store) -> None:
         return
     release_machine()
     if campaign.status == "active":
-        leave(store, campaign, "paused", "the service was stopped")
-        report(Event.CAMPAIGN_ENDED, f"campaign {campaign.id} paused", status="paused")
+        status, note = reason_for_stop()
+        leave(store, campaign, status, note)
+        report(Event.CAMPAIGN_ENDED, f"campaign {campaign.id} {status}", status=status)
 
 
 def _on_error(store: Store, error: AutoosdError) -> None:

@@ -21,10 +21,19 @@ def screen(stock: Sequence[Sample], new: Sequence[Sample], margin_percent: float
     return compare(stock, new, margin_percent, _SCREENING_CONFIDENCE)
 
 
-def is_promising(screening: Comparison, to_beat: float, margin_percent: float) -> bool:
-    """Whether the interval lies above `to_beat`, and the gain over that is more than the margin."""
-    has_margin = screening.ratio > to_beat * (1 + margin_percent / 100)
-    return has_margin and (screening.low or 0) > to_beat
+def why_rejected(screening: Comparison, to_beat: float, margin_percent: float) -> str | None:
+    """Say why a screened candidate is not worth confirming, or return None if it is.
+
+    Its interval must lie above `to_beat`, and its gain over that must exceed the margin.
+    """
+    rival, gain = "the champion" if to_beat > 1 else "stock", screening.ratio / to_beat - 1
+    if gain <= 0:
+        return f"it is no better than {rival}"
+    if gain <= margin_percent / 100:
+        return f"its gain of {gain:.1%} over {rival} is under the margin of {margin_percent:g}%"
+    if (screening.low or 0) <= to_beat:
+        return f"its gain of {gain:.1%} over {rival} is within the noise between boots"
+    return None
 
 
 def confidence_after(failed_confirmations: int) -> float:

@@ -35,6 +35,14 @@ class Comparison(Model):
         interval = f" [{self.low:.3f}, {self.high:.3f}]" if self.low and self.high else ""
         return f"{self.verdict} {self.ratio:.3f}{interval}"
 
+    @property
+    def in_percent(self) -> str:
+        """The gain with its interval, such as "+3.9% (+3.1% to +4.7%)"."""
+        gain = f"{self.ratio - 1:+.1%}"
+        if self.low and self.high:
+            return f"{gain} ({self.low - 1:+.1%} to {self.high - 1:+.1%})"
+        return gain
+
 
 def _variance(values: Sequence[float]) -> float:
     mean = statistics.fmean(values)

@@ -67,7 +67,7 @@ class Driver:
         if step in _REBOOTS and state_machine.is_trusted(trial, running, drill):
             step = self._follow_reboot_policy(step, running)
         elif step is Step.TAKE_TURN and (blocker := self.board.policy.blocker(reboots=False)):
-            self._say_waiting(f"no trial for now: {blocker.why}")
+            self._say_waiting(f"waiting to start a trial: {blocker.why}")
             step = Step.WAIT
         self._mark(campaign, running, step)
         if step is Step.REBOOT_TO_STOCK:
@@ -110,7 +110,7 @@ class Driver:
             blocker = self.board.policy.blocker()  # draining takes time
         if not blocker:
             return step
-        self._say_waiting(f"no jump for now: {blocker.why}")
+        self._say_waiting(f"waiting to reboot: {blocker.why}")
         return state_machine.yield_to(blocker, running, self.settings.manners.linger_seconds)
 
     def _say_waiting(self, why: str) -> None:

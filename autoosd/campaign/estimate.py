@@ -100,7 +100,10 @@ def estimate(
     for stage in itertools.islice(itertools.cycle(stages), len(stages) * budget.trials):
         affordable = stage != BUILD or max(cost.builds, 1) < budget.builds
         if affordable and trials < budget.trials and cost.seconds < budget.hours * 3600:
-            spend(stage, bench.screen_boots, bench.boots * confirmed)
+            if bench.screen:
+                spend(stage, bench.screen_boots, bench.boots * confirmed)
+            else:
+                spend(stage, 0, bench.boots)
             trials += 1
     for _ in range(budget.trim_trials if confirmed else 0):
         if cost.seconds < budget.hours * 3600:

@@ -37,7 +37,7 @@ class Case(Model):
 
     name: str
     inject: str
-    steps: list[Step] = [Step(run="systemctl start autoosd"), Step(wait="no jump for now")]
+    steps: list[Step] = [Step(run="systemctl start autoosd"), Step(wait="waiting to reboot")]
     cause: str
     spins: bool = False
     dead_watchdog: bool = False

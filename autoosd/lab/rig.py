@@ -149,7 +149,7 @@ def ready_board(
             with rig.powered(plan, lambda line: None) as guest:
                 watch = Watch(guest, run_dir / "watch.log")
                 watch.run(_RUN_UP)
-                watch.wait_for("no jump for now", patience=3600)
+                watch.wait_for("waiting to reboot", patience=3600)
                 watch.run(_PAUSE)
                 say(drill := watch.run("autoosctl status | grep ^Drill").strip())
                 if f"passed by {watchdog.recipe};" not in drill:

@@ -37,14 +37,18 @@ class Building:
             return
         trial.kernels = {str(role): kernel for role, kernel in kernels.items()}
         trial.schedule = self._schedule(list(kernels))
-        trial.screened = len(trial.schedule) if trial.experiment.is_screened else 0
+        trial.screened = len(trial.schedule) if self._is_screened else 0
+
+    @property
+    def _is_screened(self) -> bool:
+        return self.trial.experiment.is_screened and self.bench.screen
 
     def _schedule(self, roles: list[Role]) -> list[Role]:
         experiment, request = self.trial.experiment, self.campaign.request
         if experiment.purpose == "probe":
             failed = self.store.trial(experiment.corrects or 0)
             return state_machine.probe_schedule(failed) if failed else ["candidate"]
-        if experiment.is_screened:
+        if self._is_screened:
             return state_machine.schedule(roles, self.bench.screen_boots)
         # Every other lease goes backwards, so that a board's warming up cancels out.
         if (request.lease or 0) % 2:

@@ -1,7 +1,7 @@
 """Starting and halting a campaign from outside the daemon."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 from autoosd.errors import EXPECTED, AutoosdError, explain
@@ -10,22 +10,18 @@ from autoosd.host.journal import Event, report
 from autoosd.knobs import runtime
 from autoosd.settings import STATE_DIR
 from autoosd.trial import this_machine
-from autoosd.trial.interrupt import leave, release_machine, return_to_service
+from autoosd.trial.interrupt import halting_as, leave, release_machine, return_to_service
 from autoosd.trial.records import Campaign, Request, Status
 from autoosd.trial.store import Store, writer_lock
-
-
-def _unfinished(store: Store) -> Campaign:
-    campaign = store.campaign()
-    if not campaign or campaign.ended:
-        raise AutoosdError("no campaign is under way", "`systemctl start autoosd` starts one")
-    return campaign
 
 
 def under_way(state_dir: Path) -> Campaign:
     """Return the campaign that is active or paused. Raises an error if there is none."""
     with closing(Store(state_dir)) as store:
-        return _unfinished(store)
+        campaign = store.campaign()
+    if not campaign or campaign.ended:
+        raise AutoosdError("no campaign is under way", "`systemctl start autoosd` starts one")
+    return campaign
 
 
 def is_served(state_dir: Path) -> bool:
@@ -52,8 +48,14 @@ def _daemon_stopped(state_dir: Path) -> Iterator[None]:
 def halt(state_dir: Path, status: Status, note: str) -> Campaign:
     """Pause or end the campaign that is under way."""
     campaign = under_way(state_dir)
-    with _daemon_stopped(state_dir), closing(Store(state_dir, writable=True)) as store:
-        leave(store, _unfinished(store), status, note)
+    with (
+        halting_as(status, note) if is_served(state_dir) else nullcontext(),
+        _daemon_stopped(state_dir),
+        closing(Store(state_dir, writable=True)) as store,
+    ):
+        # A daemon that was running has recorded this already.
+        if (latest := store.campaign()) and not latest.ended:
+            leave(store, latest, status, note)
     return campaign
 
 

@@ -1,6 +1,10 @@
 """Taking a campaign out of the daemon's hands."""
 
-from autoosd.host import systemd
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from autoosd.host import files, systemd
 from autoosd.kexec import reboot
 from autoosd.machine import reboot_policy
 from autoosd.trial import state_machine
@@ -11,16 +15,34 @@ from autoosd.watchdog import arming
 
 _RESTART_GRACE_SECONDS = 30
 _PACKAGES_GRACE_SECONDS = 1800
+_HALT = Path("/run/autoosd/halt")
+
+
+@contextmanager
+def halting_as(status: Status, note: str) -> Iterator[None]:
+    """Tell a daemon that is stopped during the block what is to become of its campaign."""
+    files.write_text(_HALT, f"{status} {note}")
+    try:
+        yield
+    finally:
+        _HALT.unlink(missing_ok=True)
+
+
+def reason_for_stop() -> tuple[Status, str]:
+    """Return the status and the note for the campaign of a daemon that is being stopped."""
+    status, _, note = (files.read_attribute(_HALT) or "").partition(" ")
+    return "stopped" if status == "stopped" else "paused", note or "the service was stopped"
 
 
 def release_machine() -> None:
     """Have the guard, if there is one, reboot into stock unless the daemon comes back first."""
     reboot.unload()
     if holder := arming.current_deadline() and reboot_policy.package_manager():
-        arming.set_deadline(_PACKAGES_GRACE_SECONDS)  # it may be removing autoosd
+        # The package manager may be removing autoosd.
+        arming.set_deadline(_PACKAGES_GRACE_SECONDS, released=True)
         arming.expire_deadline_after(holder)
     else:
-        arming.set_deadline(_RESTART_GRACE_SECONDS)
+        arming.set_deadline(_RESTART_GRACE_SECONDS, released=True)
 
 
 def restore(store: Store, board: Board) -> None:

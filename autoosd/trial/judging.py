@@ -24,14 +24,15 @@ def judge(trial: Trial, bench: BenchSettings) -> None:
         trial.judge(own, whole, margin)
         return
     screening = stages.screen(stock, candidate, margin)
-    promising = stages.is_promising(screening, trial.experiment.to_beat, margin)
-    trial.observe(screening=screening, promising=promising)
-    if promising:
+    why = stages.why_rejected(screening, trial.experiment.to_beat, margin)
+    trial.observe(screening=screening, promising=not why)
+    if not why:
         trial.schedule += state_machine.schedule(list(dict.fromkeys(trial.schedule)), bench.boots)
-    else:
-        own, whole = (compare(old, candidate, margin) for old in (baseline, stock))
-        trial.observe(against_baseline=own, against_stock=whole)
-        trial.end("measured")
+        return
+    note = f"rejected in screening: {why}"
+    own, whole = (compare(old, candidate, margin).but(note=note) for old in (baseline, stock))
+    trial.observe(against_baseline=own, against_stock=whole)
+    trial.end("measured")
 
 
 def _guards(trial: Trial, bench: BenchSettings) -> list[str]:

@@ -16,7 +16,7 @@ from autoosd.kexec.reboot import NONCE_PARAMETER
 from autoosd.knobs.kinds import at_stage, launch_of
 from autoosd.machine import health_check
 from autoosd.settings import Settings, SuiteName
-from autoosd.trial import state_machine
+from autoosd.trial import state_machine, wording
 from autoosd.trial.board import Board
 from autoosd.trial.building import Building
 from autoosd.trial.evidence import Evidence
@@ -216,7 +216,9 @@ class Steps:
         judge(self.trial, self.settings.bench)
         self._commit()
         if not self.trial.outcome:
-            self._report(Event.CONFIRMING, "it has passed its screening, and gets fresh boots")
+            self._report(
+                Event.CONFIRMING, "the candidate looks faster, so more boots will confirm that"
+            )
 
     @property
     def _suite(self) -> SuiteName:
@@ -269,10 +271,15 @@ class Steps:
         trial = self.trial
         self.store.save(self.campaign, trial)
         if trial.outcome:
-            verdict, cause = trial.observation.against_baseline, trial.observation.cause
+            verdict = trial.observation.against_baseline
+            facts = [
+                verdict and f"{wording.result(trial)}, {verdict.in_percent}",
+                wording.reason(trial),
+            ]
+            said = "; ".join(filter(None, facts)) or "this part of the changes works"
             report(
                 Event.TRIAL_ENDED,
-                f"trial {trial.id} {trial.outcome}: {verdict or cause or 'the probe works'}",
+                f"trial {trial.id} {trial.outcome}: {said}",
                 trial=trial.id,
                 outcome=trial.outcome,
                 verdict=verdict.verdict if verdict else "",

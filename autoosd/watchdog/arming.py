@@ -163,9 +163,16 @@ def held_since() -> float | None:
     return float(since) if since and device and (device.active or device.is_ipmi) else None
 
 
-def set_deadline(seconds: float) -> None:
-    """Move the deadline to that many seconds from now, unless there is none or it was lifted."""
+def set_deadline(seconds: float, released: bool = False) -> None:
+    """Move the deadline to that many seconds from now, unless there is none or it was lifted.
+
+    With `released`, the guard reports its reboot as planned, and not as a fault.
+    """
     if (held := current_deadline()) and held.uptime != deadline.NEVER:
+        if released:
+            files.write_text(deadline.RELEASED, "")
+        else:
+            deadline.RELEASED.unlink(missing_ok=True)
         replace(held, uptime=kernel.uptime() + seconds).write()
 
 

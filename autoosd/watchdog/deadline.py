@@ -10,6 +10,7 @@ from autoosd.host import cmdline, files
 PATH = Path("/run/autoosd/lease")
 HELD_SINCE = PATH.with_name("held-since")  # written by the guard once it has the device
 UNBIND = PATH.with_name("unbind")  # there if the guard is to unbind the driver before the kexec
+RELEASED = PATH.with_name("released")  # there if the deadline was cut short on purpose
 NEVER = math.inf  # the boot has proved itself, and PID 1 takes the watchdog over
 UNFED_PARAMETER = "autoosd.unfed"  # a drill: the guard only keeps time
 MODULE_PARAMETER = "autoosd.watchdog_module"  # the guard loads it, if nothing else has

@@ -145,7 +145,10 @@ def guard() -> None:
             _hand_over(timer, current.timeout)
             return
     # Nothing feeds the timer now, so if any of this hangs, the watchdog resets the machine.
-    print(f"<2>{LAPSE}", file=sys.stderr)  # journald syncs at this priority
+    if deadline.RELEASED.exists():
+        print("the trial was stopped: rebooting into the stock kernel", file=sys.stderr)
+    else:
+        print(f"<2>{LAPSE}", file=sys.stderr)  # journald syncs at this priority
     with suppress(AutoosdError):
         process.run(["journalctl", "--flush"], timeout=10)
     with suppress(AutoosdError):

@@ -100,3 +100,29 @@ def test_values_found_last_are_fused_with_the_booted_champion(tmp_path):
         "fusion",
         pytest.approx(1.15, abs=0.005),
     )
+
+
+@pytest.mark.parametrize(
+    ("speed", "why"),
+    [(1.005, "under the margin of 1%"), (0.9, "no better than stock")],
+)
+def test_a_rejection_in_screening_gives_its_reason_and_asks_for_no_more_boots(
+    tmp_path, capsys, speed, why
+):
+    world = World(tmp_path, trials=1)
+    world.settings.bench.screen_boots = 2
+    world.board.speed = lambda words: speed if "psi=0" in words else 1
+    (trial,) = world.run()[1]
+    logged = capsys.readouterr().err
+    assert why in trial.observation.against_stock.note
+    assert why in logged
+    assert "a verdict needs" not in logged
+
+
+def test_without_screening_a_candidate_is_confirmed_at_once(tmp_path):
+    world = World(tmp_path, trials=2)
+    world.settings.bench.screen = False
+    world.board.speed = lambda words: 1.1 if TUNED in words else 1
+    useless, useful = trials = world.run()[1]
+    assert (len(useless.boots), champion(trials)) == (6, useful)
+    assert useful.experiment.confidence == confidence_after(1)

@@ -50,7 +50,7 @@ def test_the_culprit_is_found_and_never_tried_again(model, guess, most_boots):
         watch.wait_for("failed through pci=off; 15 of its 16 changes go on", patience=7200)
         boots = sum("jumping into the candidate" in line for line in watch.history)
         watch.run("systemd-run --quiet lab-hold")  # the rest is an ordinary trial
-        watch.wait_for("no jump for now|jumping into the stock")
+        watch.wait_for("waiting to reboot|jumping into the stock")
         rest = ask(watch, "trials")["trials"][-1]
         assert (rest["purpose"], rest["corrects"], len(rest["changes"])) == ("gain", 3, 15)
         watch.run("autoosctl stop || true")

@@ -48,7 +48,7 @@ def test_an_upgrade_in_mid_trial_loses_nothing(watch):
 def test_removal_in_a_trial_reboots_into_stock_once_apt_has_ended(watch):
     watch.run("setting 'health.timeout_seconds = 300'")
     watch.run(IN_THE_TRIAL.format("remove autoosd"))
-    watch.wait_for("the lease has lapsed")
+    watch.wait_for("the trial was stopped")
     watch.wait_for("^RESET$")
     watch.run(ON_STOCK_FOR_GOOD)
     assert watch.history.count("RESET") <= 2  # QEMU reports one reboot twice

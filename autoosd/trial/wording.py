@@ -1,0 +1,22 @@
+"""What has become of a trial, in words for the journal and for `autoosctl`."""
+
+from autoosd.trial.records import Trial
+
+_VERDICTS = {"better": "better", "worse": "worse", "same": "no different", "unsure": "undecided"}
+
+
+def result(trial: Trial) -> str:
+    """Return a word or two, such as "better", "rejected" or "failed"."""
+    seen = trial.observation
+    if not seen.against_baseline:
+        return trial.outcome or trial.phase
+    if seen.broken_guards or not seen.confirmed:
+        return "rejected"
+    return _VERDICTS[seen.against_baseline.verdict]
+
+
+def reason(trial: Trial) -> str:
+    """Return why it has that result, or nothing where the figures say it all."""
+    seen = trial.observation
+    note = seen.against_baseline.note if seen.against_baseline else ""
+    return "; ".join(filter(None, [seen.cause, note]))
