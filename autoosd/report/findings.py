@@ -7,7 +7,6 @@ from autoosd.change import Change
 from autoosd.deploy import record
 from autoosd.deploy.champions import Champions
 from autoosd.errors import AutoosdError
-from autoosd.search.champion import succession
 from autoosd.settings import Settings
 from autoosd.trial.records import Campaign, Trial
 from autoosd.trial.store import Store
@@ -20,7 +19,8 @@ class Findings:
     campaign: Campaign
     trials: list[Trial]
     champion: Trial | None  # which an earlier campaign may have found
-    succession: list[Trial]  # among this campaign's trials
+    ruled_out: dict[int, AutoosdError]  # by trial: why the settings forbid its proved gain
+    margin_percent: float
     lineage: list[Trial]  # the trials that tell what the champion's changes are worth
     resolved: list[Change]  # all in which the champion's config differs from the baseline
     losses: list[str]  # what the champion gives up
@@ -43,11 +43,17 @@ class Findings:
                 continue
             if number:
                 best = champions.champion(campaign)
-            line = succession(champions.allowed(trials))
-            if not best:
-                return cls(campaign, trials, None, line, lineage=[], resolved=[], losses=[])
-            lineage, losses = _lineage(store, best), record.losses(best, settings)
-            return cls(campaign, trials, best, line, lineage, _resolved(store, best), losses)
+            proved = (trial for trial in trials if trial.observation.proved)
+            return cls(
+                campaign,
+                trials,
+                best,
+                ruled_out={t.id: why for t in proved if (why := champions.objection(t))},
+                margin_percent=settings.bench.margin_percent,
+                lineage=_lineage(store, best) if best else [],
+                resolved=_resolved(store, best) if best else [],
+                losses=record.losses(best, settings) if best else [],
+            )
         which = f"campaign {number} has no" if number else "there are no"
         raise AutoosdError(f"{which} trials", "`systemctl start autoosd` starts a campaign")
 

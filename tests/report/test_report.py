@@ -7,65 +7,150 @@ import re
 
 import pytest
 
+from autoosd.bench.metrics import Shift
+from autoosd.bench.verdict import Comparison
 from autoosd.campaign.estimate import Pace, estimate, smallest_gain
 from autoosd.deploy.whole import Needs
-from autoosd.report.page import Scale
+from autoosd.experiment import Experiment, Observation, Result
+from autoosd.report import drawbacks, trials
+from autoosd.report.plot import Scale
+from autoosd.search.champion import champion
 from autoosd.settings import SecuritySettings, Settings
-from tests.conftest import seen_in_chromium
 from tests.fakes import World
-
-TUNED = "CONFIG_SCHEDSTATS=n"
-HOSTILE = "<img src=x><script>document.title='owned'</script>"
+from tests.pages import HOSTILE, Page
+from tests.report import campaigns
+from tests.report.campaigns import TUNED
 
 
 @pytest.fixture
 def world(tmp_path):
-    world = World(tmp_path / "state", trials=6, correct=True, trim_trials=2)
-    world.settings.security = SecuritySettings(policy="price")
-    world.board.runtime = {
-        "sysctl:vm.numa_stat": "1",
-        "sysfs:kernel/mm/transparent_hugepage/enabled": "always",
-    }
-    gains = {"vm.numa_stat=0": 0.03, "psi=0": 0.05, TUNED: 0.08, "mitigations=off": 0.2}
-    gains["kernel/mm/transparent_hugepage/enabled=madvise"] = 0.02
-    world.board.speed = lambda words: 1 + sum(gains.get(word, 0) for word in words)
-    world.board.sick = lambda words: "noautogroup" in words
-    world.next_campaign(objective=HOSTILE)
-    trials = world.run()[1]
-    for trial in trials:
-        trial.spend("jump", 600)
+    return campaigns.tuned(tmp_path / "state")
+
+
+@pytest.fixture
+def report(ctl, tmp_path):
+    def read():
+        assert ctl("report", "--out", tmp_path / "report.html")[0] == 0
+        return Page((tmp_path / "report.html").read_text())
+
+    return read
+
+
+def test_it_says_how_to_apply_and_undo_and_names_each_kind_of_change(world, report, ctl):
+    page, best = report(), ctl("status", "--json")[1]["champion"]["id"]
+    assert f"autoosctl promote --trial {best}" in page.text("apply")
+    assert "autoosctl rollback" in page.text("undo")
+    for change in (
+        "vm.numa_stat=0 sysctl",
+        "enabled=madvise file in /sys",
+        "psi=0 boot parameter",
+        f"{TUNED} Kconfig symbol",
+    ):
+        assert change in page.text("changes")
+    assert HOSTILE in page.text()
+    assert not (page.all("script") or page.all("img") or page.all("link"))
+
+
+def test_the_summary_says_what_gets_worse_and_what_is_given_up(world, report):
+    page = report()
+    assert re.search(r"1[78]\.\d% better .* p99 gets 4[89]\.\d% worse", page.text("h1"))
+    assert re.search(r"p99 goes from [45]\S* to 7\.4\d+, or \+4[89]", page.text("worse"))
+    assert "pipe" not in page.text("worse")
+    assert re.search(r"between \+1\d\.\d% and \+1\d\.\d% .* 3 fresh boots", page.text("sure"))
     with world.store() as store:
-        store.save(*trials)
-    return world
+        lost = champion(store.trials()).experiment.costs.features
+    assert len(page.all("*[@id='losses']//li")) >= len(lost) >= 2
+    assert "loses nothing" not in page.text()
+    (psi,) = (row for row in page.rows("changes") if row.startswith("psi=0"))
+    assert any(loss in psi for loss in page.texts("*[@id='losses']//li"))
 
 
-@pytest.mark.parametrize("width", [1200, 360])
-def test_the_report_in_chromium(world, ctl, tmp_path, width):
-    assert ctl("report", "--out", tmp_path / "report.html")[0] == 0
-    seen = seen_in_chromium(tmp_path / "report.html", width)
-    assert re.fullmatch(
-        r"With \d changes, this machine scores 1[78]\.\d% better than .*", seen["answer"]
-    )
-    assert seen["headings"] == [
-        "Progress",
-        "Metrics",
-        "Changes",
-        "The price of defences",
-        "Failures",
-        "Forecasts",
-        "Trials",
-    ]
-    assert (seen["title"], seen["foreign"], seen["overflow"]) == ("autoosd: campaign 2", 0, 0)
-    assert seen["dots"] >= 5
+def test_a_metric_that_rises_from_zero_or_may_be_noise_is_not_hidden():
+    errors = Shift(name="errors", lower_is_better=True, old=0, new=4)
+    noisy = Shift(name="rps", lower_is_better=False, old=10, new=9, ratio=0.9, low=0.7, high=1.1)
+    slight = noisy.but(name="slight", new=9.95, ratio=0.995, low=0.994, high=0.996)
+    clear = noisy.but(name="clear", high=0.95)
+    assert drawbacks.worse([noisy, slight, errors, clear], 1) == ([clear], [errors, noisy])
 
 
-def test_a_report_with_no_champion_and_with_no_trial(tmp_path, ctl):
+def test_with_no_champion_it_names_the_guard_and_the_next_step(tmp_path, report):
+    world = World(tmp_path / "state")
+    world.settings.bench.guards = {"p99": 10}
+    world.advise(["cmdline:psi=0"], ["cmdline:noautogroup"])
+    world.board.speed = lambda words: 1.078 if "psi=0" in words else 1
+    world.board.latency = lambda words: 7.45 if "psi=0" in words else 5
+    world.run()
+    page = report()
+    assert "within your guards" in page.text("h1")
+    assert re.search(r"broke a guard.*\+7\.\d%, but p99 went from 5 to 7.45", page.text("why"))
+    assert "1 trial did not beat stock" in page.text("why")
+    assert "bench.guards" in page.text("next")
+    assert "Broke a guard" in page.rows("trials")[0]
+    assert not [each for each in page.all("main//*[@class]") if "good" in each.get("class")]
+
+
+def test_with_no_champion_it_names_the_setting_that_rules_one_out(tmp_path, report):
+    world = World(tmp_path / "state", trials=1)
+    world.settings.security = SecuritySettings(policy="trade", trade=["mitigations"])
+    world.advise(["cmdline:mitigations=off"])
+    world.board.speed = lambda words: 1.2 if "mitigations=off" in words else 1
+    world.run()
+    page = report()  # under the default policy
+    assert "it lowers cmdline:mitigations" in page.text("why")
+    assert "security.policy" in page.text("next")
+    assert "Ruled out" in page.rows("trials")[0]
+
+
+def test_a_report_with_no_trial_and_in_mid_campaign(tmp_path, ctl, report):
     assert "there are no trials" in ctl("report")[2]
     world = World(tmp_path / "state")
-    for progress in (world.start_daemon, world.run):
-        progress()
-        ctl("report", "--out", tmp_path / "r.html")
-        assert "No change has been proved" in (tmp_path / "r.html").read_text()
+    world.start_daemon()
+    assert "still under way" in report().text("why")
+    world.run()
+    assert "systemctl start autoosd" in report().text("next")
+
+
+def test_a_trial_is_coloured_by_its_own_changes_and_equal_forecasts_share_a_row(world, report):
+    def green(page):
+        return page.texts("*[@id='trials']//*[@class='badge good']")
+
+    short = report()
+    campaigns.lengthen(world, to=96)
+    page = report()
+    assert len(page.rows("trials")) == 96
+    assert green(page) == green(short)
+    assert set(green(page)) == {"Champion", "Earlier champion"}
+    assert re.search(r"No difference .* 0\.0% .* \+1[78]\.\d% .*=95$", page.rows("trials")[-1])
+    assert len(page.rows("forecasts")) == len(short.rows("forecasts")) <= 3
+
+
+@pytest.mark.parametrize(
+    ("ratio", "note", "verdict"),
+    [
+        (1.26, "", "better"),
+        (1.2, "", "same"),
+        (1.1, "", "worse"),
+        (1.208, "", "unsure"),
+        (1.26, "the machine drifted", "unsure"),
+    ],
+)
+def test_a_trials_own_effect_is_against_the_champion_that_it_started_from(ratio, note, verdict):
+    def result(ratio, note=""):
+        bounds = {"low": ratio / 1.004, "high": ratio * 1.004, "note": note}
+        score = Comparison(verdict="unsure" if note else "better", ratio=ratio, **bounds)
+        seen = Observation(against_stock=score, confirmed=True)
+        return Result(experiment=Experiment(advisor="", own=[]), observation=seen)
+
+    effect = trials.own_effect(result(ratio, note), result(1.2), margin_percent=1)
+    assert (effect.verdict, effect.ratio) == (verdict, pytest.approx(ratio / 1.2))
+    assert effect.high / effect.ratio == pytest.approx(1.004**2**0.5)
+
+
+def test_it_explains_its_terms(world, report):
+    page = report()
+    terms = [term.lower() for term in page.texts("*[@id='terms']//dt")]
+    assert {"stock", "screened only", "probe", "olddefconfig", "interval"} <= set(terms)
+    assert "99.33%" in page.text("terms")
 
 
 @pytest.mark.parametrize("values", [[], [0], [-3.2, 17], [-0.004], [1e6]])
