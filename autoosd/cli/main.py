@@ -28,7 +28,7 @@ def main(argv: list[str] | None = None) -> int:
         reply = getattr(importlib.import_module(f"autoosd.cli.{module}"), function)(arguments)
         if reply:
             reply.show(arguments.json)
-        return 0 if not reply or reply.ok else 1
+        return 0 if not reply or reply.ok else reply.failure_status
     except BrokenPipeError:
         # The reader has seen enough. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -17,11 +17,12 @@ _LONGEST_CELL = 2000
 
 @dataclass(frozen=True)
 class Reply:
-    """A command's answer, as data for `--json` and as text. Unless `ok`, it exits with 1."""
+    """A command's answer, as data for `--json` and as text."""
 
     data: dict[str, Any]
     text: str
     ok: bool = True
+    failure_status: int = 1  # the exit status, unless `ok`
 
     def show(self, as_json: bool) -> None:
         """Print one of the two."""

@@ -53,7 +53,8 @@ def _has_acl(path: str) -> bool:
         return False
 
 
-def _describe(path: str, hashes: bool) -> File:
+def describe(path: str, hashes: bool) -> File:
+    """Describe one file, without following a link."""
     status = os.lstat(path)
     kind = _TYPES.get(stat.S_IFMT(status.st_mode), "other")
     plain = kind == "file"
@@ -79,7 +80,7 @@ def read(folders: Sequence[str], hashes: bool, unknown: dict[str, str]) -> dict[
 
     def note(path: str) -> bool:
         try:
-            found[path] = _describe(path, hashes)
+            found[path] = describe(path, hashes)
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EINVAL):
                 unknown[f"file:{path}"] = unknown[f"file:{path}/*"] = f"{error.strerror}"

@@ -1,5 +1,6 @@
 """The directives of every systemd unit on a machine, read from the files, with their drop-ins."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -57,6 +58,15 @@ def directives(root: Path) -> Iterator[Directive]:
         main = configuration.drop_ins(places, manager)
         drop_ins = configuration.drop_ins(place / f"{manager}.d" for place in places)
         yield from _in_force(root, manager, [*main, *drop_ins])
+
+
+def files_of(root: Path, unit: str) -> list[Path]:
+    """Return the file of one system unit and then its drop-ins, or nothing if it has no file."""
+    directories = [root / directory for directory in _SYSTEM_DIRECTORIES]
+    main = next((place / unit for place in directories if os.path.lexists(place / unit)), None)
+    names = (f"{unit}.d", f"{unit.rpartition('.')[2]}.d")
+    drop_ins = configuration.drop_ins(place / name for name in names for place in directories)
+    return [main, *drop_ins] if main else []
 
 
 def _search_paths(root: Path) -> Iterator[list[Path]]:
