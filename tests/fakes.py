@@ -17,6 +17,7 @@ from autoosd.build.builder import BuildSpec, Modules, Progress, Toolchain
 from autoosd.build.kconfig import config as configs
 from autoosd.build.kconfig.config import Config
 from autoosd.build.kconfig.tree import Menu, Option
+from autoosd.campaign import dry_run
 from autoosd.campaign.driver import Driver
 from autoosd.campaign.searching import BoardSearch
 from autoosd.change import Change
@@ -399,11 +400,22 @@ class World:
             store.save = save_between_effects
         return closing(store)
 
+    def search(self, store, settings):
+        parts = (lambda: self.builder, lambda: self.advisor, lambda: self.stock_config)
+        return BoardSearch(store, self.board.parts, settings, *parts)
+
+    def stand_in_for_this_machine(self, monkeypatch):
+        """Have autoosctl's dry runs look at the fake board."""
+        monkeypatch.setattr(BoardSearch, "here", self.search)
+        monkeypatch.setattr(dry_run, "new_campaign", dry_run._like_the_last)
+        monkeypatch.setattr(dry_run, "choose_builder", lambda settings, release: self.builder)
+        monkeypatch.setattr(this_machine, "running", self.board.running)
+        monkeypatch.setattr(this_machine, "machine_identity", lambda settings: self.board.identity)
+
     def start_daemon(self):
         with self.store() as store:
-            parts = (lambda: self.builder, lambda: self.advisor, lambda: self.stock_config)
             try:
-                search = BoardSearch(store, self.board.parts, self.settings, *parts)
+                search = self.search(store, self.settings)
                 Driver(store, self.board.parts, self.settings, lambda: search).run()
             except Crash:
                 pass

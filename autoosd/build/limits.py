@@ -13,6 +13,7 @@ from autoosd.errors import EXPECTED, AutoosdError
 from autoosd.host import files, hardware
 from autoosd.settings import BuildSettings
 
+BUILD_SPACE_MIB = 2048
 _MIB_PER_JOB = 384
 _COOL_BY_CELSIUS = 5
 OUT_OF_MEMORY_HINT = "lower build.jobs, raise build.memory_mib, or use a builder"

@@ -15,7 +15,7 @@ from autoosd.build.kbuild import Kbuild
 from autoosd.build.kconfig import config as configs
 from autoosd.build.kconfig.config import Config
 from autoosd.build.kconfig.tree import Menu
-from autoosd.build.limits import Limits
+from autoosd.build.limits import BUILD_SPACE_MIB, Limits
 from autoosd.build.sanitize import sanitize
 from autoosd.build.singles import SingleTargets
 from autoosd.build.source import Source, suits_kbuild
@@ -23,9 +23,9 @@ from autoosd.errors import AutoosdError, InputError
 from autoosd.host import files, process
 from autoosd.host.accounts import Account
 from autoosd.host.arch import Arch, this_arch
+from autoosd.host.journal import show_status
 from autoosd.settings import BuildSettings
 
-BUILD_SPACE_MIB = 2048
 _CACHED_BUILDS = 32
 _CACHED_ANSWER_BYTES = 256 << 20
 _PARSER_VERSION = 4  # raise it with each change to the parser, to discard the cached trees
@@ -110,6 +110,7 @@ class NativeBuilder:
         """Return the .config that `olddefconfig` writes for `config`, with its header."""
 
         def olddefconfig(folder: Path) -> str:
+            show_status("resolving a kernel config")
             self._kbuild.configure(folder, "olddefconfig")
             return (folder / ".config").read_text()
 
@@ -139,6 +140,7 @@ class NativeBuilder:
 
     def tree(self, config: Config) -> Menu:
         def parse(folder: Path) -> str:
+            show_status("reading the kernel's Kconfig files")
             return self._kbuild.parse_tree(folder / ".config").dump_json()
 
         return Menu.load_json(self._answer(config, f"tree {_PARSER_VERSION}", parse))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from autoosd.errors import AutoosdError
 from autoosd.host import files, kernel, process
+from autoosd.host.journal import show_status
 
 _SOURCE_HINT = "name the vendor's tree or tarball in build.source"
 _TIMEOUT_SECONDS = 7200
@@ -56,6 +57,7 @@ def find(release: str, cache_dir: Path, installed: Path = Path("/usr/src")) -> P
 def _run(folder: Path, *argv: str | Path, hint: str = _SOURCE_HINT) -> None:
     if not process.which(str(argv[0])):
         raise AutoosdError(f"{argv[0]} is not installed", f"install it, or {_SOURCE_HINT}")
+    show_status(f"fetching the kernel source: {argv[0]} {argv[1]}")
     try:
         process.run(["env", "-C", folder, *argv], timeout=_TIMEOUT_SECONDS)
     except process.ProgramError as error:

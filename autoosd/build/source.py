@@ -11,6 +11,7 @@ from pathlib import Path
 from autoosd.errors import InputError
 from autoosd.host import files, process
 from autoosd.host.accounts import Account
+from autoosd.host.journal import show_status
 
 _HINT = "name a kernel source tree or tarball; `autoosctl source --fetch` gets the running one's"
 
@@ -95,6 +96,7 @@ class Source:
         return self._check_tree(self.tree)
 
     def _populate(self, tree: Path) -> None:
+        show_status(f"unpacking {self.origin.name}")
         files.remove_tree(tree)
         # A tarball's files keep their old dates, so make would trust stale objects.
         files.remove_tree(self._cache_dir / "objects")

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from autoosd.bench import verdict
-from autoosd.build.native import BUILD_SPACE_MIB
+from autoosd.build.limits import BUILD_SPACE_MIB
 from autoosd.change import BOOT, BUILD, RUNTIME, Stage
 from autoosd.deploy.whole import Needs
+from autoosd.host import systemd
 from autoosd.settings import Settings
 from autoosd.trial.records import Trial
 
@@ -18,6 +19,9 @@ _KERNEL_MIB = 3 * 150  # the baseline, the champion and a candidate, each with m
 _SOURCE_MIB = 1500
 # Nine trials in ten prove a gain that is this many times the reach of its interval.
 _POWER = 1.65
+_GUESSED_BOOT_SECONDS, _GUESSED_RUN_SECONDS, _GUESSED_BUILD_SECONDS = 60, 10, 1500
+# The shutdown, the loading and the daemon's start, and two health checks, as multiples of a boot.
+_JUMP, _HEALTH = 2.0, 0.2
 
 
 @dataclass(frozen=True)
@@ -32,14 +36,40 @@ class Pace:
     noise: float | None = None  # the deviation of the log of a score
     from_boots: bool = False  # whether that was seen from boot to boot
 
+    @classmethod
+    def guessed(
+        cls,
+        screening: float = _GUESSED_RUN_SECONDS,
+        measuring: float = _GUESSED_RUN_SECONDS,
+        build: float | None = None,
+    ) -> "Pace":
+        """Return a pace from the length of this boot, and the seconds of each suite and a build."""
+        boot = systemd.start_up_seconds() or _GUESSED_BOOT_SECONDS
+        return cls(
+            jump=_JUMP * boot,
+            reboot=_JUMP * boot + systemd.firmware_seconds(),
+            screening=screening + _HEALTH * boot,
+            measuring=measuring + _HEALTH * boot,
+            build=build or _GUESSED_BUILD_SECONDS,
+        )
+
     def learn(self, trials: Sequence[Trial]) -> "Pace":
-        """Replace guesses with what earlier trials under the same benchmark have taken."""
-        pace, booted = self, [t for t in trials if not t.live and t.outcome == "measured"]
+        """Replace guesses with what trials under the same benchmark have taken."""
+        pace, booted = self, [t for t in trials if not t.live and t.measured]
+        if runs := sum(trial.measured for trial in trials):
+            spent = sum(t.seconds.get(phase, 0) for t in trials for phase in ("health", "measure"))
+            screened = sum(min(trial.measured, trial.screened) for trial in trials)
+            # The two suites keep their proportion, since a trial adds up the time of both.
+            factor = spent / (screened * self.screening + (runs - screened) * self.measuring)
+            pace = replace(
+                pace, screening=factor * self.screening, measuring=factor * self.measuring
+            )
         if booted:
-            boots = sum(len(trial.boots) for trial in booted)
-            noise = verdict.spread([t.samples(role) for t in booted for role in set(t.schedule)])
-            jump = sum(trial.seconds.get("jump", 0) for trial in booted) / boots
-            pace = replace(pace, jump=jump, noise=noise, from_boots=True)
+            jump = sum(t.seconds.get("jump", 0) for t in booted) / sum(len(t.boots) for t in booted)
+            pace = replace(pace, jump=jump)
+        if judged := [trial for trial in booted if trial.outcome == "measured"]:
+            noise = verdict.spread([t.samples(role) for t in judged for role in set(t.schedule)])
+            pace = replace(pace, noise=noise, from_boots=True)
         if builds := [
             t.seconds["build"]
             for t in booted
@@ -58,6 +88,13 @@ class Cost:
     builds: int = 0
     down_seconds: float = 0  # out of service
     seconds: float = 0
+
+
+def drill_seconds(settings: Settings, pace: Pace) -> float:
+    """Return the length of a drill that passes."""
+    # The first reset comes within seconds. The others wait for a timeout, of about two jumps.
+    waits = (_DRILL_RESETS - 1) * min(2 * pace.jump, settings.watchdog.timeout_seconds)
+    return _DRILL_JUMPS * pace.jump + _DRILL_RESETS * pace.reboot + waits
 
 
 def estimate(
@@ -90,12 +127,8 @@ def estimate(
             head_start = 0
 
     if not drilled and set(stages) != {RUNTIME}:
-        # The first reset comes within seconds. The others wait for a timeout, of about two jumps.
-        waits = (_DRILL_RESETS - 1) * min(2 * pace.jump, settings.watchdog.timeout_seconds)
         cost.reboots = _DRILL_JUMPS + _DRILL_RESETS
-        cost.seconds = cost.down_seconds = head_start = (
-            _DRILL_JUMPS * pace.jump + _DRILL_RESETS * pace.reboot + waits
-        )
+        cost.seconds = cost.down_seconds = head_start = drill_seconds(settings, pace)
     trials = 0
     for stage in itertools.islice(itertools.cycle(stages), len(stages) * budget.trials):
         affordable = stage != BUILD or max(cost.builds, 1) < budget.builds

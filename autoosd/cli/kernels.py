@@ -24,10 +24,12 @@ from autoosd.change import STAGES, Change
 from autoosd.cli.exchanges import rehearse
 from autoosd.cli.machine import own_folder, settings_for_user
 from autoosd.cli.output import Reply, table
+from autoosd.cli.progress import progress
 from autoosd.errors import InputError, one_line
 from autoosd.host import files, kernel
 from autoosd.host.accounts import Account
 from autoosd.host.arch import ARCHES, Arch, arch_named, this_arch
+from autoosd.host.journal import show_status
 from autoosd.knobs import lessons
 from autoosd.knobs.catalog import entries, runtime_values
 from autoosd.knobs.constraints import Constraints
@@ -108,6 +110,7 @@ def _missed_features(settings: Settings, changes: Sequence[Change]) -> list[Find
     ]
 
 
+@progress("reading the configs")
 def review(arguments: Namespace) -> Reply:
     """Show what a config changes against a base. A finding that blocks makes it fail."""
     settings = settings_for_user(arguments)
@@ -177,6 +180,7 @@ def _context(
     return replace(context, objective=arguments.objective or context.objective, seed=seed)
 
 
+@progress("reading the config")
 def propose(arguments: Namespace) -> Reply:
     """Show the changes that the advisor would try on a config, without measuring them."""
     settings, config = settings_for_user(arguments), configs.read(arguments.config)
@@ -186,6 +190,7 @@ def propose(arguments: Namespace) -> Reply:
         return rehearse(settings, lambda model: model.advise(new_context()))
     context = new_context()
     advisor = search.choose_advisor(settings.llm, own_folder(arguments.state_dir))
+    show_status(f"asking the {advisor.name} what to try")
     proposal = search.propose(advisor, context)
     if arguments.out:
         files.write_text(arguments.out, builder.config_file(proposal.config))

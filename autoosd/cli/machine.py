@@ -3,16 +3,18 @@
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 from autoosd.bench import metrics, results, suites, verdict
 from autoosd.bench.readings import name_some
-from autoosd.change import STAGE_NAMES
+from autoosd.change import STAGE_NAMES, STAGES, Stage
 from autoosd.cli.output import Reply, table
+from autoosd.cli.progress import progress
 from autoosd.cli.promoting import withdraw
 from autoosd.cli.state import settings_or_defaults
-from autoosd.doctor import Doctor, tunable_stages
+from autoosd.doctor import Check, Doctor, tunable_stages
 from autoosd.host.files import nearest_existing
 from autoosd.install import install_units, remove_units
 from autoosd.settings import Settings
@@ -35,6 +37,23 @@ def own_folder(wanted: Path) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "autoosd")
 
 
+def stage_names(stages: Sequence[Stage]) -> str:
+    """Return what these stages tune, as a list in a sentence."""
+    *others, last = [STAGE_NAMES[stage] for stage in stages] or ["nothing"]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _conclusion(checks: list[Check]) -> str:
+    """Return one line on what can be tuned, and the command to run next."""
+    if stages := tunable_stages(checks):
+        return f"This machine can tune {stage_names(stages)}. Next: autoosctl plan"
+    failed = next(c for c in checks if not c.ok and c.needed_for == STAGES[0])
+    return (
+        f"This machine cannot be tuned yet. Next: {failed.remedy}; then run autoosctl doctor again"
+    )
+
+
+@progress("examining the machine")
 def doctor(arguments: Namespace) -> Reply:
     """Say what this machine can tune, and the remedy for each check that fails."""
     with closing(Store(arguments.state_dir)) as store:
@@ -47,12 +66,12 @@ def doctor(arguments: Namespace) -> Reply:
         rows.append(["ok" if check.ok else "NO", check.name, check.detail])
         if not check.ok:
             rows.append(["", "", f"remedy: {check.remedy}"])
-            if left := [STAGE_NAMES[stage] for stage in tunable_stages([check])]:
-                rows.append(["", "", f"this does not stop the tuning of {' or '.join(left)}"])
-    tunable = ", ".join(STAGE_NAMES[stage] for stage in stages) or "nothing"
+            if check.needed_for != STAGES[0]:
+                needs = stage_names(STAGES[STAGES.index(check.needed_for) :])
+                rows.append(["", "", f"only {needs} need this"])
     return Reply(
         {"ready": bool(stages), "kinds": stages, "checks": [check.dump() for check in checks]},
-        f"{table(rows)}\n\nThis machine can tune {tunable}.",
+        f"{table(rows)}\n\n{_conclusion(checks)}",
         ok=bool(stages),
     )
 
@@ -79,6 +98,7 @@ def uninstall(arguments: Namespace) -> Reply:
     return Reply({"units": units}, "\n".join(lines))
 
 
+@progress("waiting for a quiet machine", measuring=True)
 def bench(arguments: Namespace) -> Reply:
     """Measure the running kernel once."""
     settings = settings_for_user(arguments)

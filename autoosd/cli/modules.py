@@ -7,7 +7,7 @@ from autoosd.build.builder import BuildSpec
 from autoosd.build.jobs import MODULE_NAME
 from autoosd.build.kernels import Kernels
 from autoosd.cli.output import Reply
-from autoosd.cli.sources import show_progress
+from autoosd.cli.progress import count_objects, progress
 from autoosd.deploy import record
 from autoosd.doctor.build import choose_builder
 from autoosd.errors import AutoosdError, InputError
@@ -15,6 +15,7 @@ from autoosd.settings_files import load_settings
 from autoosd.trial.store import Store, writer_lock
 
 
+@progress("preparing the build")
 def add(arguments: Namespace) -> Reply:
     """Build more modules for the promoted kernel, and install them."""
     if bool(arguments.names) == arguments.all:
@@ -33,7 +34,7 @@ def add(arguments: Namespace) -> Reply:
     # With the campaign's lock, since a build would disturb its measurements.
     with writer_lock(arguments.state_dir):
         builder = choose_builder(settings, stock.release)
-        bundle = builder.build(config, show_progress, None if arguments.all else names)
+        bundle = builder.build(config, count_objects, None if arguments.all else names)
         spec = BuildSpec(builder.toolchain(), config)
         added = Kernels(settings.build.cache_dir).add_modules(bundle, spec, names)
     release = promotion.kernel.release

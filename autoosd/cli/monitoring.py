@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from importlib import metadata
 
 from autoosd import __version__
-from autoosd.cli import lessons, machine, reading
+from autoosd.cli import lessons, machine, reading, status
 from autoosd.cli.output import Reply
 from autoosd.cli.state import settings_or_defaults
 from autoosd.errors import EXPECTED
@@ -59,7 +59,7 @@ def support(arguments: Namespace) -> Reply:
         "system.json": _system,
         "settings.json": lambda: bundle.shown_settings(load_settings(arguments.settings)),
         "doctor.json": lambda: machine.doctor(arguments).data,
-        "status.json": lambda: reading.status(arguments).data,
+        "status.json": lambda: status.current(arguments).data,
         "trials.json": lambda: _trials(arguments),
         "lessons.json": lambda: lessons.list_all(arguments).data,
         "journal.txt": lambda: process.run([*_JOURNAL, "-t", "autoosd", "-t", "autoosd-guard"]),

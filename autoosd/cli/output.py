@@ -36,3 +36,11 @@ def table(rows: Iterable[Sequence[object]]) -> str:
         grid.add_row(*(Text(one_line(str(cell), limit=_LONGEST_CELL)) for cell in row))
     Console(file=output, width=100 * _LONGEST_CELL, color_system=None).print(grid)
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+
+
+def duration(seconds: float) -> str:
+    """Return a length of time as a person would say it, such as "12 minutes" or "3.5 hours"."""
+    minutes = max(round(seconds / 60), 1)
+    if minutes < 90:
+        return f"{minutes} minute{'s' if minutes > 1 else ''}"
+    return f"{seconds / 3600:.1f} hours"

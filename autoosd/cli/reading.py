@@ -1,4 +1,4 @@
-"""Commands that read a campaign: status, trials and show."""
+"""Commands that read the trials: trials and show."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -7,25 +7,20 @@ from typing import Any
 from autoosd.build.kconfig import config as configs
 from autoosd.change import BUILD, Change
 from autoosd.cli.output import Reply, table
-from autoosd.cli.state import open_store, settings_or_defaults
-from autoosd.deploy import record
-from autoosd.deploy.champions import Champions
-from autoosd.deploy.record import Promotion
+from autoosd.cli.state import open_store
 from autoosd.errors import InputError
-from autoosd.host import kernel
 from autoosd.knobs.kinds import at_stage
 from autoosd.machine import features
+from autoosd.trial import wording
 from autoosd.trial.evidence import Evidence
 from autoosd.trial.records import Trial
 from autoosd.trial.store import Store
-from autoosd.watchdog.drill import Drill
 
 _SHOWN = 40  # lines of a log; --json has all that were kept
-_REFUSALS_SHOWN = 5
-_NO_CAMPAIGN = "No campaign has run. `systemctl start autoosd` starts one."
 
 
-def _summary(changes: Sequence[Change]) -> str:
+def summary(changes: Sequence[Change]) -> str:
+    """Return changes as one line, in which Kconfig changes are only counted."""
     words = [change.setting for change in changes if not change.is_symbol]
     if symbols := len(at_stage(changes, BUILD)):
         count = f"{symbols} Kconfig {'changes' if symbols > 1 else 'change'}"
@@ -42,7 +37,8 @@ def _origin(trial: Trial) -> str:
     return f"{doing} of trial {experiment.rival}" if doing else experiment.advisor
 
 
-def _trial_data(trial: Trial) -> dict[str, Any]:
+def trial_data(trial: Trial) -> dict[str, Any]:
+    """Return a trial as `--json` gives it."""
     own, stock = trial.observation.against_baseline, trial.observation.against_stock
     return {
         "id": trial.id,
@@ -71,57 +67,20 @@ def trials(arguments: Namespace) -> Reply:
     """List the trials of all campaigns."""
     with open_store(arguments) as store:
         stored = store.trials()
-    header = ["TRIAL", "OUTCOME", "AGAINST BASELINE", "AGAINST STOCK", "FROM", "CHANGES"]
+    header = ["TRIAL", "RESULT", "AGAINST STOCK", "FROM", "CHANGES"]
     rows = [
         [
             trial.id,
-            trial.outcome or trial.phase,
-            trial.observation.against_baseline or "-",
-            trial.observation.against_stock or "-",
+            wording.result(trial),
+            score.in_percent if (score := trial.observation.against_stock) else "-",
             _origin(trial),
-            _summary(trial.changes),
+            summary(trial.changes),
         ]
         for trial in stored
     ]
-    causes = [
-        f"Trial {trial.id}: {trial.observation.cause}"
-        for trial in stored
-        if trial.observation.cause
-    ]
+    causes = [f"Trial {trial.id}: {why}" for trial in stored if (why := wording.reason(trial))]
     text = "\n".join([table([header, *rows]), *causes]) if stored else "There are no trials yet."
-    return Reply({"trials": [_trial_data(trial) for trial in stored]}, text)
-
-
-def _drill_summary(drill: Drill) -> str:
-    if drill.stage != "passed":
-        return "; ".join([drill.stage, *drill.failures])
-    fed, *resets = drill.seconds.values()
-    # Under a short counter, only a boot whose driver has probed is given any time.
-    allowed = resets[0] if drill.recipe.is_short else min(resets)
-    return f"passed by {drill.recipe}; a boot needs {fed:.0f} s and gets {allowed:.0f}"
-
-
-def _drill_data(drill: Drill) -> dict[str, Any]:
-    recipe = drill.recipe.dump() if drill.recipes else None
-    return {"recipe": recipe} | {key: drill.dump()[key] for key in ("stage", "seconds", "failures")}
-
-
-def _standing(promotion: Promotion) -> str:
-    if promotion.dropped:
-        return f"dropped: {promotion.dropped}"
-    return "running" if _is_running(promotion) else "entered at the next boot"
-
-
-def _is_running(promotion: Promotion) -> bool:
-    return promotion.healthy_boot == kernel.boot_id()
-
-
-def _promotion_data(promotion: Promotion) -> dict[str, Any]:
-    return {
-        "trial": promotion.trial,
-        "running": _is_running(promotion),
-        "dropped": promotion.dropped or None,
-    }
+    return Reply({"trials": [trial_data(trial) for trial in stored]}, text)
 
 
 def _evidence(store: Store, trial: Trial) -> dict[int, Evidence | None]:
@@ -146,67 +105,6 @@ def _evidence_text(number: int, evidence: Evidence | None) -> str:
     return "\n".join(lines)
 
 
-def status(arguments: Namespace) -> Reply:
-    """Show the latest campaign, the champion, the promotion and the drill."""
-    with open_store(arguments) as store:
-        campaign = store.campaign()
-        ended, seconds = store.totals(campaign) if campaign else (0, 0.0)
-        unfinished = store.unfinished_trials(campaign) if campaign else []
-        drill, champions = store.drill.load(), Champions(store, settings_or_defaults(arguments))
-        best = champions.champion()
-        passed_over = {trial.id: str(why) for trial, why in champions.passed_over()}
-        for trial in store.trials_past_a_guard(campaign) if campaign else ():
-            score = trial.observation.against_stock
-            if score and score.verdict == "better":
-                passed_over[trial.id] = "; ".join(trial.observation.broken_guards)
-    promotion = record.stored(arguments.state_dir).load()
-    if not campaign:
-        return Reply({"campaign": None, "status": "none", "champion": None}, _NO_CAMPAIGN)
-    # The trial that runs, or else the next to start: follow-ups go before new advice.
-    now = min(unfinished, key=lambda t: (t.phase == "queued", t.counts, t.id), default=None)
-    hours = seconds / 3600
-    rows = [
-        [f"Campaign {campaign.id}:", ": ".join(filter(None, [campaign.status, campaign.note]))],
-        ["Objective:", campaign.setup.objective],
-        ["Advisor:", campaign.search.advisor],
-        ["Stock:", campaign.setup.stock.release],
-        ["Trials:", f"{ended} ended, in {hours:.1f} hours"],
-    ]
-    if now:
-        done = f"{now.measured} of {len(now.schedule)} {'turns' if now.live else 'boots'} measured"
-        rows.append(["Now:", f"trial {now.id}, {done if now.phase == 'booting' else now.phase}"])
-    rows += [
-        ["Not tried:", f"{r.change.setting}: {r.why}"]
-        for r in campaign.search.refused[-_REFUSALS_SHOWN:]
-    ]
-    champion = "none"
-    if best:
-        champion = f"trial {best.id}, {best.observation.against_stock}: {_summary(best.changes)}"
-    rows.append(["Champion:", champion])
-    rows += [["Not champion:", f"trial {number}: {why}"] for number, why in passed_over.items()]
-    if promotion:
-        rows.append(["Promoted:", f"trial {promotion.trial}, {_standing(promotion)}"])
-    if drill:
-        rows.append(["Drill:", _drill_summary(drill)])
-    data = {
-        "campaign": campaign.id,
-        "status": campaign.status,
-        "note": campaign.note,
-        "objective": campaign.setup.objective,
-        "advisor": campaign.search.advisor,
-        "stock": campaign.setup.stock.release,
-        "refused": [refusal.dump() for refusal in campaign.search.refused],
-        "trials_ended": ended,
-        "hours": round(hours, 3),
-        "trial": _trial_data(now) if now else None,
-        "champion": _trial_data(best) if best else None,
-        "not_champion": [{"trial": number, "why": why} for number, why in passed_over.items()],
-        "drill": drill and _drill_data(drill),
-        "promoted": promotion and _promotion_data(promotion),
-    }
-    return Reply(data, table(rows))
-
-
 def show(arguments: Namespace) -> Reply:
     """Show one trial's changes, boots and evidence."""
     with open_store(arguments) as store:
@@ -218,19 +116,20 @@ def show(arguments: Namespace) -> Reply:
             resolved = configs.difference(
                 store.config(trial.experiment.baseline), store.config(trial.experiment.config)
             )
-    own = trial.observation.against_baseline
+    seen, has_baseline = trial.observation, "baseline" in trial.schedule
+    own, stock, screening = seen.against_baseline, seen.against_stock, seen.screening
+    first = f"the first {trial.screened} {'turns' if trial.live else 'boots'}"
     facts = {
-        f"Trial {trial.id}:": trial.outcome or trial.phase,
-        "Cause:": trial.observation.cause,
+        f"Trial {trial.id}:": wording.result(trial),
+        "Reason:": wording.reason(trial),
         "From:": _origin(trial),
         "Lowers defences:": " ".join(trial.experiment.costs.defences),
         "Unclassified:": " ".join(trial.experiment.costs.unclassified),
         "Gives up:": "; ".join(map(features.describe, trial.experiment.costs.features)),
         "Without effect:": " ".join(trial.observation.inert),
-        "Against baseline:": own and f"{own} {own.note}",
-        "Against stock:": trial.observation.against_stock,
-        "Screening:": trial.observation.screening
-        and f"{trial.observation.screening.ratio:.3f}, from the first {trial.screened}",
+        "Against stock:": stock and stock.in_percent,
+        "Against stock rebuilt:": has_baseline and own and own.in_percent,
+        "Screening:": screening and f"{screening.ratio - 1:+.1%} against stock, in {first}",
         "Kernel:": trial.kernels["candidate"].image if trial.kernels else "",
         "Seconds:": ", ".join(f"{phase} {spent:.0f}" for phase, spent in trial.seconds.items()),
     }
@@ -249,7 +148,7 @@ def show(arguments: Namespace) -> Reply:
         ),
         *(_evidence_text(number, evidence) for number, evidence in left.items()),
     ]
-    data = _trial_data(trial) | {
+    data = trial_data(trial) | {
         "resolved": [change.dump() for change in resolved],
         "kernels": {role: kernel.dump() for role, kernel in trial.kernels.items()},
         "boots": [

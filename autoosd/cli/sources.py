@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from autoosd.build.source import Source
 from autoosd.cli.kernels import arch_of
 from autoosd.cli.machine import settings_for_user
 from autoosd.cli.output import Reply, table
+from autoosd.cli.progress import count_objects, progress
 from autoosd.doctor.build import check_match, find_source
 from autoosd.errors import InputError
 from autoosd.host import files, hardware, kernel
@@ -35,6 +35,7 @@ Linux {release} is in {out}. Nothing has been installed. With the board's consol
 4. Choose the new entry once. If `autoosctl doctor` is content there, make it the default."""
 
 
+@progress("looking for the kernel source")
 def source(arguments: Namespace) -> Reply:
     """Find or fetch the running kernel's source, and check its version."""
     settings = settings_for_user(arguments)
@@ -70,12 +71,7 @@ def _modules(path: Path) -> list[str]:
     return [name.replace("-", "_") for name in names]
 
 
-def show_progress(objects: int) -> None:
-    """Print a build's progress on standard error, once for every 200 objects."""
-    if objects % 200 == 1:
-        print(f"compiling object {objects}", file=sys.stderr, flush=True)
-
-
+@progress("preparing the config")
 def bootstrap(arguments: Namespace) -> Reply:
     """Build a vendor's kernel with kexec and a watchdog into a folder, and install nothing."""
     settings, out = settings_for_user(arguments), arguments.out
@@ -106,7 +102,7 @@ def bootstrap(arguments: Namespace) -> Reply:
     ]
     data = {"changes": [change.dump() for change in added], "reset": reset, "release": None}
     if not arguments.dry_run:
-        data["release"] = release = preparing.lay_out(builder, config, out, show_progress)
+        data["release"] = release = preparing.lay_out(builder, config, out, count_objects)
         place = shlex.quote(str(out))
         lines.append("\n" + _STEPS.format(release=release, out=place))
     return Reply(data, "\n".join(filter(None, lines)))

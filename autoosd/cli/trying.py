@@ -1,19 +1,32 @@
 """The command that takes the user's own changes through a trial."""
 
+import sys
 from argparse import Namespace
+from pathlib import Path
+
+from rich.prompt import Confirm
 
 from autoosd.build.kconfig import config as configs
-from autoosd.change import RUNTIME, Change
-from autoosd.cli.output import Reply
-from autoosd.errors import InputError
-from autoosd.host import cmdline
-from autoosd.kexec import image
+from autoosd.campaign import dry_run, estimate
+from autoosd.campaign.estimate import Pace
+from autoosd.change import BOOT, BUILD, RUNTIME, STAGES, Change, Refusal
+from autoosd.cli.output import Reply, duration
+from autoosd.cli.progress import progress
+from autoosd.cli.reading import summary
+from autoosd.cli.state import open_store
+from autoosd.deploy.whole import Needs
+from autoosd.errors import InputError, one_line
+from autoosd.experiment import Experiment
+from autoosd.host import cmdline, kernel
+from autoosd.kexec import image, parameters
 from autoosd.knobs.kind import KernelFacts
-from autoosd.knobs.kinds import kind_of, stage_of
+from autoosd.knobs.kinds import at_stage, kind_of, stage_of
+from autoosd.machine import features
 from autoosd.settings import Settings
 from autoosd.settings_files import load_settings
-from autoosd.trial import control
-from autoosd.trial.records import Request
+from autoosd.trial import control, this_machine
+from autoosd.trial.records import Campaign, Request
+from autoosd.trial.store import Store
 
 _MOST_CHANGES = 500
 _REASON = "Given by the user."
@@ -60,12 +73,88 @@ def _with_present_value(change: Change) -> Change:
     return change.but(old=knob.value, new=value)
 
 
+def _unknown_parameters(given: list[Change], campaign: Campaign) -> list[Refusal]:
+    """Refuse each boot parameter that the stock kernel does not know."""
+    if at_stage(given, BUILD):  # the kernel that is built may know more
+        return []
+    stock, asked = campaign.setup.stock, at_stage(given, BOOT)
+    names = [change.name for change in asked]
+    modules = kernel.MODULES_DIR / stock.release
+    unknown = parameters.unknown(names, Path(stock.image), modules) if names else []
+    why = f"Linux {stock.release} has no boot parameter of that name"
+    return [Refusal(change=change, why=why) for change in asked if change.name in unknown]
+
+
+@progress("checking the changes")
+def _check(
+    store: Store, settings: Settings, given: list[Change]
+) -> tuple[Experiment | None, list[Refusal]]:
+    """Pass the changes through the gate, as the daemon will. Returns what is left of them."""
+    campaign = dry_run.campaign(store, settings, Request(purpose="try", given=given))
+    unknown = _unknown_parameters(given, campaign)
+    known = [change for change in given if change not in (r.change for r in unknown)]
+    update = dry_run.searcher(store, settings, campaign).take_given(known, "gain", whole=False)
+    experiment = update.results[0].experiment if update.results else None
+    return experiment, [*unknown, *update.state.refused]
+
+
+def _cost(store: Store, settings: Settings, changes: list[Change]) -> list[str]:
+    """Return sentences on the builds, the reboots and the time that this trial takes."""
+    stage = max(map(stage_of, changes), key=STAGES.index)
+    drill, on_stock = store.drill.load(), this_machine.running().on_stock
+    # A champion runs only where the drill has passed.
+    drilled = bool(
+        drill and (not on_stock or drill.clears(this_machine.machine_identity(settings)))
+    )
+    one_trial = settings.but(campaign=settings.campaign.but(trials=1, trim_trials=0))
+    least, most = (
+        estimate.estimate(one_trial, [stage], Pace.guessed(), drilled, share, Needs())
+        for share in (0, 1)
+    )
+    time = f"about {duration(most.seconds)}" + (" at most" if most != least else "")
+    lines = (
+        [] if on_stock else ["The machine first reboots from the champion into its stock kernel."]
+    )
+    if stage == RUNTIME:
+        return [*lines, f"The trial needs no reboot, and takes {time}."]
+    reboots = " to ".join(dict.fromkeys([str(least.reboots), str(most.reboots)]))
+    builds = f"builds {most.builds} kernels, " if most.builds else ""
+    lines.append(f"The trial {builds}reboots the machine {reboots} times, and takes {time}.")
+    if not drilled:
+        lines.append(
+            "That includes the watchdog drill, in which the watchdog resets it three times."
+        )
+    return lines
+
+
 def try_changes(arguments: Namespace) -> Reply:
-    """Start a campaign of one trial, with the user's own changes."""
-    given = given_changes(arguments, load_settings(arguments.settings))
-    given = list(map(_with_present_value, given))
-    control.request(arguments.state_dir, Request(purpose="try", given=given))
-    is_live = all(stage_of(change) == RUNTIME for change in given)
-    effect = "needs no reboot" if is_live else "reboots the machine"
-    text = f"The trial has begun, and {effect}. Follow it with `autoosctl status`."
-    return Reply({"changes": [change.dump() for change in given]}, text)
+    """Check the user's own changes, and start a campaign of one trial with those that may go."""
+    settings = load_settings(arguments.settings)
+    given = list(map(_with_present_value, given_changes(arguments, settings)))
+    with open_store(arguments) as store:
+        control.check_is_free(store, "try")
+        experiment, refused = _check(store, settings, given)
+        changes = experiment.own if experiment else []
+        cost = _cost(store, settings, changes) if changes else []
+    for refusal in refused:
+        print(one_line(f"Refused {refusal.change.setting}: {refusal.why}."), file=sys.stderr)
+    if not changes:
+        raise InputError("no change is left to try", "`autoosctl explain KNOB` says more")
+    lines = [one_line(f"Trying {summary(changes)}."), *cost]
+    if lost := features.given_up(changes):
+        lines.insert(1, f"This gives up {'; '.join(map(features.describe, lost))}.")
+    # Now, since the machine may be rebooting before the command has ended.
+    print("\n".join(lines), file=sys.stderr, flush=True)
+    data = {"changes": [c.dump() for c in changes], "refused": [r.dump() for r in refused]}
+    if arguments.dry_run or (refused and not _goes_on(arguments)):
+        return Reply(data | {"started": False}, "Nothing has been started.", arguments.dry_run)
+    control.request(arguments.state_dir, Request(purpose="try", given=changes))
+    text = "The trial has begun. Follow it with `autoosctl status --watch`."
+    return Reply(data | {"started": True}, text)
+
+
+def _goes_on(arguments: Namespace) -> bool:
+    """Ask a person at a terminal whether to try less than they have asked for."""
+    if arguments.yes or arguments.json or not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return True
+    return Confirm.ask("Go on without the refused changes?", default=False)

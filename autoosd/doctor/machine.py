@@ -42,7 +42,7 @@ class MachineChecks:
         names = dict.fromkeys([self.settings.screen_suite, self.settings.suite])
         for name in names:
             choose_suite(self.settings, name).check()
-        return f"{' and '.join(names)} can run"
+        return f"the {' and '.join(names)} benchmark can run"
 
     def disk(self) -> str:
         """Check that the state and cache folders are writable, and have room."""
@@ -57,4 +57,4 @@ class MachineChecks:
         for folder in (self.state_dir, self.settings.build.cache_dir):
             if installation.is_volatile(folder):
                 raise AutoosdError(f"{folder} would not outlive a reboot", "mount a disk there")
-        return "it outlives a reboot"
+        return "the state and cache folders survive a reboot"

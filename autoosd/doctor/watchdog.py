@@ -26,7 +26,7 @@ class WatchdogChecks:
         drill = self.last_drill
         outdated = drill and running().on_stock and drill.machine != machine_identity(self.settings)
         if not drill or not drill.ended or outdated:
-            return "still to be passed; a campaign starts with it, and so does `autoosctl drill`"
+            return "not run yet; the first campaign starts with it, or run `autoosctl drill`"
         if drill.stage == "failed":
             raise refusal(drill)
         return f"passed by {drill.recipe}"

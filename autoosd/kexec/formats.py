@@ -75,6 +75,20 @@ def is_release(image: Path, release: str) -> bool:
     return f"Linux version {release} ".encode() in plain
 
 
+def uncompressed(image: Path) -> bytes:
+    """Return all of a kernel's code and data. Of a bzImage, that includes its decompressor."""
+    plain = unwrap(_read(image))
+    if plain[0x202:0x206] != b"HdrS":
+        return plain
+    offset, length = struct.unpack_from("<II", plain, 0x248)
+    start = (plain[0x1F1] + 1) * 512 + offset
+    # Kbuild appends the unpacked size to the payload. In gzip, that is a field of the format.
+    payload = plain[start : start + length - 4]
+    if (inner := _without_outer_layer(payload)) is None:
+        raise KernelError("the kernel's compression is not known", _HINT)
+    return plain[:start] + plain[start + length :] + inner
+
+
 def _gunzip(data: bytes) -> bytes:
     try:
         # zboot leaves gzip's last field out of the payload, so the stream need not end.

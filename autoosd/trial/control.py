@@ -74,17 +74,22 @@ def stop_any(state_dir: Path) -> None:
             store.request.delete()
 
 
+def check_is_free(store: Store, purpose: str) -> None:
+    """Raise an error if a campaign is in the way of a request with this purpose."""
+    campaign = store.campaign()
+    if campaign and campaign.status == "active":
+        raise AutoosdError("a campaign is running", "wait for it, or end it with `autoosctl stop`")
+    # A paused campaign that is asked for a drill goes on after it.
+    if campaign and not campaign.ended and purpose != "drill":
+        raise AutoosdError("a campaign is paused", "resume it, or end it with `autoosctl stop`")
+
+
 def request(state_dir: Path, wish: Request) -> None:
     """Start the daemon on something other than tuning."""
     if not systemd.is_init():
         raise AutoosdError("systemd is not this machine's init", "see `autoosctl doctor`")
     with writer_lock(state_dir), closing(Store(state_dir, writable=True)) as store:
-        campaign = store.campaign()
-        if campaign and campaign.status == "active":
-            raise AutoosdError("a campaign is running", "`autoosctl pause` it first")
-        # A paused campaign that is asked for a drill goes on after it.
-        if campaign and not campaign.ended and wish.purpose != "drill":
-            raise AutoosdError("a campaign is paused", "resume it, or `autoosctl stop` it")
+        check_is_free(store, wish.purpose)
         store.request.save(wish)
     try:
         systemd.systemctl("start", systemd.DAEMON_UNIT)

@@ -10,14 +10,7 @@ from autoosd.trial.board import Board
 from autoosd.trial.records import Campaign
 from autoosd.trial.store import Store
 from autoosd.watchdog.deadline import UNFED_PARAMETER
-from autoosd.watchdog.drill import Attempt, Drill
-
-_PURPOSE = {
-    "reset": "the watchdog must reset the machine, before any jump",
-    "healthy": "a healthy boot must live",
-    "after-probe": "the watchdog must reset a boot in which its driver has probed",
-    "before-probe": "the watchdog must reset a boot in which its driver never probes",
-}
+from autoosd.watchdog.drill import PURPOSES, Attempt, Drill
 
 
 @dataclass
@@ -36,7 +29,7 @@ class Drilling:
             drill.could_leave_running = any(recipe.leave_running for recipe in drill.recipes)
         drill.attempt = Attempt(nonce=secrets.token_hex(8), origin=running.boot_id)
         self.store.drill.save(drill)
-        report(Event.DRILL, f"drill of {drill.recipe}: {_PURPOSE[drill.stage]}", stage=drill.stage)
+        report(Event.DRILL, f"drill of {drill.recipe}: {PURPOSES[drill.stage]}", stage=drill.stage)
         if drill.stage == "reset":
             self.board.watchdog.test_reset()
             return True

@@ -72,6 +72,7 @@ class Store:
         self.constraints = Document(directory / "constraints.json", Constraints)
         self.damaged: dict[str, database.Damaged] = {}  # by the record's name
         self._connection: sqlite3.Connection | None = None
+        self._is_detached = False
         if writable:
             self._connection = self._connect(writable)
 
@@ -88,7 +89,7 @@ class Store:
 
     def detach(self) -> None:
         """Go on with a copy in memory, so that nothing which is saved reaches the file."""
-        self._connection = database.in_memory(self._db)
+        self._connection, self._is_detached = database.in_memory(self._db), True
 
     def close(self) -> None:
         """Close the database, if it was opened."""
@@ -212,7 +213,7 @@ class Store:
 
     def note(self, constraints: Constraints) -> None:
         """Store the constraints if they have changed. This happens hourly, and flash wears out."""
-        if self.constraints.load() != constraints:
+        if not self._is_detached and self.constraints.load() != constraints:
             self.constraints.save(constraints)
 
     def hold_reserve(self) -> None:

@@ -17,6 +17,13 @@ from autoosd.watchdog.deadline import UNFED_TIMEOUTS
 from autoosd.watchdog.recipe import BOOTS_IN_A_TIMEOUT, Recipe
 
 Stage = Literal["reset", "healthy", "after-probe", "before-probe", "passed", "failed"]
+# What each stage tests, in their order.
+PURPOSES: dict[Stage, str] = {
+    "reset": "the watchdog must reset the machine, before any jump",
+    "healthy": "a healthy boot must not be reset",
+    "after-probe": "the watchdog must reset a boot that hangs after its driver has loaded",
+    "before-probe": "the watchdog must reset a boot that hangs before its driver loads",
+}
 _NEXT: dict[Stage, Stage] = {
     "healthy": "after-probe",
     "after-probe": "before-probe",

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -105,7 +106,7 @@ def test_reading_a_campaign(ctl, tmp_path):
     assert (measured["verdict"], measured["changes"][0]["knob"]) == ("better", "CONFIG_SCHEDSTATS")
     assert set(measured["seconds"]) == {"propose", "build", "jump", "health", "measure"}
     assert ctl("status", "--json")[1]["champion"] == measured
-    assert "trial 2, better 1.10" in ctl("status")[1]
+    assert "trial 2, +10.0% (+" in ctl("status")[1]
     assert "Trial 1: watchdog reset before the daemon started" in ctl("trials")[1]
     assert "After olddefconfig: CONFIG_SCHEDSTATS=n" in ctl("show", 2)[1]
     assert [boot["phase"] for boot in ctl("show", 1, "--json")[1]["boots"]] == [
@@ -115,7 +116,7 @@ def test_reading_a_campaign(ctl, tmp_path):
     assert ctl("show", 1, "--json")[1]["boots"][1]["evidence"]["reached"] == "jump"
     assert "Boot 2 got as far as: jump. The watchdog says that it reset" in ctl("show", 1)[1]
     assert (tmp_path / "state/evidence/1-2.json").stat().st_mode & 0o077 == 0
-    assert "passed by chip with stop_on_reboot=0; a boot needs 10 s and gets 55" in ctl("status")[1]
+    assert re.search("passed by chip with stop_on_reboot=0; .* 10 s, .* 55 s", ctl("status")[1])
 
 
 def test_pause_and_stop_leave_the_units_of_another_state_alone(ctl, tmp_path, monkeypatch):

@@ -14,7 +14,6 @@ from autoosd.knobs.kind import KernelFacts
 from autoosd.knobs.kinds import kind_of
 from autoosd.knobs.policy import lowered_defences
 from autoosd.search.champion import champion
-from autoosd.settings import SecuritySettings
 from autoosd.trial import control
 from tests.conftest import write_tree
 from tests.fakes import World, scratch_values
@@ -68,6 +67,8 @@ def try_set(ctl, root, world, monkeypatch):
 
     monkeypatch.setattr(trying, "KernelFacts", lambda: KernelFacts(root=root))
     monkeypatch.setattr(control, "request", request)
+    world.stand_in_for_this_machine(monkeypatch)
+    ctl("stop")
     return lambda assignment: ctl("try", "--set", assignment)
 
 
@@ -113,15 +114,13 @@ def test_try_refuses_bad_input_before_any_campaign(try_set, world, assignment, f
 
 
 @pytest.mark.parametrize("policy", ["keep", "trade"])
-def test_a_parameter_that_lowers_a_defence_is_not_tried(try_set, world, policy):
+def test_a_parameter_that_lowers_a_defence_is_not_tried(try_set, ctl, world, policy):
     assert lowered_defences([Change.parse(f"{MITIGATION}=N")], {}) == [MITIGATION]
     # Even a trade gives up at run time only what the catalog lists.
-    world.settings.security = SecuritySettings(policy=policy, trade=[MITIGATION])
-    try_set(f"{MITIGATION}=N")
-    campaign, trials = world.run()
-    (refusal,) = campaign.search.refused
-    assert (trials, refusal.change.knob) == ([], MITIGATION)
-    assert ("security.trade" if policy == "keep" else "catalog") in refusal.why
+    ctl.settings.write_text(f'security = {{ policy = "{policy}", trade = ["{MITIGATION}"] }}')
+    status, _, refusal = try_set(f"{MITIGATION}=N")
+    assert (status, world.read()[0].request.purpose) == (2, "tune")
+    assert ("security.trade" if policy == "keep" else "catalog") in refusal
 
 
 def test_a_parameter_that_nothing_classifies_is_marked_so(try_set, world):
