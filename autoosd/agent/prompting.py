@@ -12,7 +12,15 @@ from string import Template
 from typing import TypeVar
 
 from autoosd.agent.advisor import Failure, SearchContext
-from autoosd.agent.llm.question import Allowance, Json, LlmClient, Question, UnusableReply, tokens
+from autoosd.agent.llm.question import (
+    Allowance,
+    Json,
+    LlmClient,
+    Question,
+    UnusableReply,
+    object_of,
+    tokens,
+)
 from autoosd.agent.offers import Offer
 from autoosd.change import Change, Refusal
 from autoosd.errors import one_line
@@ -46,13 +54,8 @@ def _template(name: str) -> Template:
     return Template((PACKAGE_DIR / "agent/prompts" / f"{name}.txt").read_text(encoding="utf-8"))
 
 
-def _object(**properties: Json) -> Json:
-    required = list(properties)
-    return Json(type="object", properties=properties, required=required, additionalProperties=False)
-
-
 def _list_of(key: str, item: Json, most: int, least: int = 0) -> Json:
-    return _object(**{key: Json(type="array", items=item, minItems=least, maxItems=most)})
+    return object_of(**{key: Json(type="array", items=item, minItems=least, maxItems=most)})
 
 
 def _one_of(words: Sequence[str]) -> Json:
@@ -141,7 +144,8 @@ class PromptBuilder:
 
     def _question(self, step: str, schema: Json, **blanks: object) -> Question:
         prompt = _template(step).substitute(blanks, background=self.background)
-        return Question(step, _template("system").template, self.client.clean(prompt), schema)
+        prompt = self.client.clean(prompt, published=True)
+        return Question(step, _template("system").template, prompt, schema, quotes_kernel=True)
 
     def _fitting(self, make: Callable[[Sequence[T]], Question], items: Sequence[T]) -> Sequence[T]:
         """Return as many of the first items as a question has room for."""
@@ -199,7 +203,9 @@ class PromptBuilder:
 
         def make(shown: Sequence[Offer]) -> Question:
             settings = _one_of([move.assignment for offer in shown for move in offer.moves])
-            schema = _list_of("options", _object(setting=settings, effect=_EFFECT), PICKS_PER_PAGE)
+            schema = _list_of(
+                "options", object_of(setting=settings, effect=_EFFECT), PICKS_PER_PAGE
+            )
             return self._question("propose", schema, options=_lines(shown), most=PICKS_PER_PAGE)
 
         shown = self._fitting(make, offers)
@@ -221,7 +227,7 @@ class PromptBuilder:
         def make(shown: Sequence[Pick]) -> Question:
             setting = _one_of([pick.change.assignment for pick in shown])
             words = {"explanation": Json(type="string", maxLength=200)} if explain else {}
-            item = _object(setting=setting, **words, effect=_EFFECT)
+            item = object_of(setting=setting, **words, effect=_EFFECT)
             schema = _list_of("options", item, len(shown), least=len(shown))
             return self._question(
                 "explain" if explain else "recheck", schema, options=_lines(shown)
@@ -251,7 +257,9 @@ class PromptBuilder:
             return self._question("correct", schema, cause=cause, most=_SUSPECTS, **blanks)
 
         changes = self._fitting(lambda some: make(some, []), failure.changes)
-        log = self._fitting(lambda last: make(changes, last), failure.log[::-1])
+        # Filtered as one text, since a PEM block has several lines.
+        lines = self.client.clean(_lines(failure.log[-4 * _MOST_LISTED :])).splitlines()
+        log = self._fitting(lambda last: make(changes, last), lines[::-1])
         knobs = {name.lower(): c.knob for c in changes for name in (c.assignment, c.knob)}
 
         def knob_of(answer: object) -> str | None:

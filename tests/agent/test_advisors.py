@@ -122,7 +122,7 @@ class LlmClient:
     def __init__(self, **by_step):
         self.usage, self.questions, self._by_step = Usage(), [], by_step
 
-    def clean(self, text):
+    def clean(self, text, published=False):
         return text
 
     def ask(self, question, allowance):

@@ -1,5 +1,8 @@
 import json
+import socketserver
 import sqlite3
+import time
+from contextlib import suppress
 
 import pytest
 
@@ -15,6 +18,7 @@ from autoosd.agent.llm.question import (
 )
 from autoosd.errors import AutoosdError
 from autoosd.settings import LlmSettings
+from tests.conftest import serving
 from tests.fake_llm import ScriptedModel, completion, message
 
 GOOD = completion('{"a": 1}')
@@ -154,6 +158,68 @@ def test_a_limit_that_is_too_large_is_not_raised(client, model):
     assert len(model.requests) == 1
 
 
+def test_a_window_that_the_server_states_is_kept_to(connect, model):
+    said = "'max_tokens' or 'max_completion_tokens' is too large: 8192. "
+    model.script = [error(400, said + "This model's maximum context length is 4096 tokens"), GOOD]
+    assert ask(connect(reasoning_effort="low")) == {"a": 1}
+    first, second = (request["max_tokens"] for request in model.requests)
+    assert (first, 4000 < second < 4096) == (8192, True)
+
+
+def test_the_reasoning_effort_is_sent_in_each_style(connect, model):
+    model.script = [GOOD, error(400, "adaptive thinking is not supported"), message('{"a": 1}')]
+    ask(connect(reasoning_effort="high"))
+    ask(connect(reasoning_effort="high", api="anthropic"))
+    openai, anthropic, older = model.requests
+    assert (openai["reasoning_effort"], anthropic["thinking"]) == ("high", {"type": "adaptive"})
+    assert (older["output_config"]["effort"], "thinking" in older) == ("high", False)
+
+
+def test_azure_is_asked_again_in_the_version_that_it_names(connect, model):
+    said = "Model o3 is enabled only for api versions 2024-12-01-preview and later"
+    model.script = [error(400, said), GOOD]
+    assert ask(connect(api_version="2024-10-21")) == {"a": 1}
+    assert model.path.endswith("?api-version=2024-12-01-preview")
+
+
+def test_geminis_delay_and_its_refusal_of_a_schema(client, model, pauses):
+    delay = {"message": "quota", "details": [{"retryDelay": "17s"}]}
+    vague = {"message": "Request contains an invalid argument.", "status": "INVALID_ARGUMENT"}
+    model.script = [(429, [{"error": delay}]), (400, [{"error": vague}]), GOOD]
+    assert (ask(client), pauses) == ({"a": 1}, [17])
+    assert model.requests[2]["response_format"] == {"type": "json_object"}
+
+
+@pytest.mark.parametrize(
+    ("start", "drop"),
+    [(b"HTTP/1.1 200 OK\r\n", b"X: y\r\n"), (b"", b"HTTP/1.1 102 Processing\r\n\r\n")],
+)
+def test_a_server_that_drips_is_hung_up_on(connect, start, drop):
+    class Dripping(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(ConnectionError):
+                self.request.sendall(start)
+                for _ in range(200):
+                    self.request.sendall(drop)
+                    time.sleep(0.1)
+
+    with serving(socketserver.TCPServer(("127.0.0.1", 0), Dripping)) as server:
+        client = connect(base_url=f"http://127.0.0.1:{server.server_address[1]}", timeout_seconds=1)
+        with pytest.raises(Unavailable, match="no whole reply came in 1 s"):
+            ask(client, calls=1)
+
+
+def test_exchanges_from_the_future_count_for_one_day(connect, model, now):
+    model.respond, client = lambda request: GOOD, connect(daily_calls=1)
+    now[0] += 10**8
+    ask(client)
+    now[0] -= 10**8
+    with pytest.raises(Unavailable, match="budget is spent"):
+        ask(client)
+    now[0] += 86401
+    assert ask(client) == {"a": 1}
+
+
 def test_it_steps_down_and_remembers(client, model):
     model.script = [
         error(400, "Use max_completion_tokens instead"),
@@ -181,6 +247,10 @@ def test_it_waits_as_long_as_it_is_told(client, model, pauses):
     ("reply", "requests", "message"),
     [
         (error(401, f"wrong key {KEY[:9]}..."), 1, "the key was refused; set llm.key_file"),
+        (error(400, "API key not valid. Please pass a valid API key."), 1, "the key was refused"),
+        (error(403, f"Invalid API key {KEY[:9]}"), 1, "the key was refused"),
+        (error(403, f"{KEY[:9]}*** has no access to m"), 1, "no access to m; check that the acc"),
+        (error(400, "Unsupported parameter: reasoning_effort"), 1, "llm.reasoning_effort"),
         (error(404, f"no such model\nfor {KEY}"), 1, r"no such model for \[key\]; check llm"),
         (error(429, "insufficient_quota"), 1, "quota"),
         (error(429, "enforced_spend_limit_reached"), 1, "quota"),

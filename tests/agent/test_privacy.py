@@ -57,6 +57,13 @@ def test_what_a_diagnosis_needs_stays():
     assert [line for line in lines if SCRUBBER.clean(line) != line] == []
 
 
+def test_in_the_kernels_own_text_a_plain_word_is_no_name():
+    text = "Enable VM event counters on WX12-9981 at 10.1.2.3"
+    assert (
+        SCRUBBER.clean(text, published=True) == "Enable VM event counters on [serial] at [address]"
+    )
+
+
 def test_this_machines_names_are_found(tmp_path):
     texts = {
         "etc/hostname": "edge.plant\n",

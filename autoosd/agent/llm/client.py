@@ -1,34 +1,37 @@
-"""Asks a chat endpoint for JSON, with scrubbing, a budget, retries and a ledger."""
+"""Asks a chat endpoint for JSON or for calls of tools, with a budget, retries and a ledger."""
 
-import email.utils
 import hashlib
 import json
 import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import TypeVar
 
 import httpx
 import tenacity
 
-from autoosd.agent.llm import replies
+from autoosd.agent.llm import failures, json_calls, replies, transport
+from autoosd.agent.llm.anthropic import Anthropic
+from autoosd.agent.llm.failures import Failures
 from autoosd.agent.llm.ledger import Exchange, Ledger
+from autoosd.agent.llm.openai import OpenAi
 from autoosd.agent.llm.privacy import Scrubber, local_names
 from autoosd.agent.llm.question import (
     Allowance,
     AllowanceSpent,
+    Call,
     Json,
     Question,
+    TooLong,
+    Turn,
     Unavailable,
-    UnusableReply,
     Usage,
 )
-from autoosd.agent.llm.wire import THINKING_REPLY_TOKENS, CutOff, choose_wire
-from autoosd.errors import AutoosdError, one_line
+from autoosd.agent.llm.wire import THINKING_REPLY_TOKENS, Counts, CutOff, Wire
+from autoosd.errors import AutoosdError
 from autoosd.host.connection import pause_after
 from autoosd.host.files import read_secret
 from autoosd.schema import parse_json
@@ -36,13 +39,16 @@ from autoosd.settings import LlmSettings
 
 C = TypeVar("C", bound="Client")
 CREDENTIAL = "llm-key"
-KEY_VARIABLE = "AUTOOSD_LLM_API_KEY"
+KEY_VARIABLE = failures.KEY_VARIABLE
 _ATTEMPTS = 4
 _LONGEST_PAUSE = 60.0
-_REPLY_BYTES = 1 << 20
-_LEAST_REPLY_TOKENS = 1500
-_OUT_OF_CREDIT = re.compile(r"insufficient_quota|spend_limit|usage limits|credit.balance")
-_TOO_LONG = re.compile(r"context.(size|length|window)|prompt is too long|too many tokens", re.I)
+_REPLY_TOKENS, _TURN_TOKENS, _LEAST_REPLY_TOKENS = 1500, 4096, 256
+_CACHE_WRITE_SURCHARGE = 0.25  # Anthropic's
+_STATED_WINDOW = re.compile(r"maximum context length is (\d{1,9})")  # vLLM's words, and OpenAI's
+_WIRES: dict[str, Callable[[LlmSettings, str | None], Wire]] = {
+    "openai": OpenAi,
+    "anthropic": Anthropic,
+}
 
 
 class _Transient(Unavailable):
@@ -74,7 +80,9 @@ class Client:
         self._settings, self._ledger, self._scrubber = settings, ledger, scrubber
         self._sleep = sleep
         self._key = read_secret(settings.key_file, CREDENTIAL, KEY_VARIABLE)
-        self._wire = choose_wire(settings, self._key)
+        self._wire = _WIRES[settings.api](settings, self._key)
+        self._failures = Failures(settings.base_url, self.clean)
+        self._window = settings.window_tokens
 
     @classmethod
     def here(cls: type[C], settings: LlmSettings, state_dir: Path) -> C:
@@ -84,26 +92,25 @@ class Client:
     @property
     def room(self) -> int:
         """The tokens that one prompt may take, by the search's budget and the model's window."""
-        settings = self._settings
-        share = settings.search_tokens // settings.search_calls
-        return min(
-            share, (settings.window_tokens or share + _LEAST_REPLY_TOKENS) - _LEAST_REPLY_TOKENS
-        )
+        share = self._settings.search_tokens // self._settings.search_calls
+        return min(share, self._window - _REPLY_TOKENS) if self._window else share
 
-    @cached_property
-    def _http(self) -> httpx.Client:
-        return httpx.Client(
-            headers={**self._wire.headers, "Content-Type": "application/json"},
-            timeout=httpx.Timeout(self._settings.timeout_seconds, connect=15),
-        )
-
-    def clean(self, text: str) -> str:
+    def clean(self, text: str, published: bool = False) -> str:
         """Return `text` without the API key, and without what the scrubber removes."""
-        return self._scrubber.clean(self._without_key(text))
+        return self._scrubber.clean(self._without_key(text), published)
 
     def ask(self, question: Question, allowance: Allowance) -> Json:
         """Scrub the prompt and return the answer, from the cache or the model, as JSON."""
-        return self._answer(replace(question, prompt=self.clean(question.prompt)), allowance)
+        prompt = self.clean(question.prompt, published=question.quotes_kernel)
+        return self._answer(replace(question, prompt=prompt), allowance)
+
+    def size(self, question: Question) -> int:
+        """Return the prompt tokens that the question's request would take."""
+        return self._as_sent(question).tokens
+
+    def converse(self, question: Question, allowance: Allowance) -> Turn:
+        """Return the model's next turn, and charge the allowance with the uncached tokens."""
+        return self._request(question, allowance)
 
     def _answer(self, question: Question, allowance: Allowance) -> Json:
         cached = self._ledger.answer(self._digest(question)) if self._settings.cache else None
@@ -112,82 +119,115 @@ class Client:
             allowance.take(question.tokens)
             self.usage.cached_answers += 1
             return cached
-        failures: list[AutoosdError] = []
+        return dict(parse_json(self._request(question, allowance).text))
+
+    def _request(self, question: Question, allowance: Allowance) -> Turn:
+        """Return the model's turn. For a question without tools, its text is the JSON answer."""
+        errors: list[AutoosdError] = []
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_Transient),
             stop=tenacity.stop_after_attempt(_ATTEMPTS),
             wait=_pause,
             sleep=self._sleep,
             reraise=True,
-        )(self._attempt, question, allowance, failures)
+        )(self._attempt, question, allowance, errors)
 
     def _attempt(
-        self, question: Question, allowance: Allowance, failures: list[AutoosdError]
-    ) -> Json:
-        """Ask once, and again at once if a higher reply limit or a plainer request may help."""
+        self, question: Question, allowance: Allowance, errors: list[AutoosdError]
+    ) -> Turn:
+        """Ask once, and again at once if another reply limit or a plainer request may help."""
         while True:
+            sent, limit = self._as_sent(question), self._reply_limit(question)
+            if limit < _LEAST_REPLY_TOKENS:
+                cause = f"a request of {sent.tokens} tokens fills the model's window"
+                raise TooLong(cause, "give its server a larger one, and set llm.window_tokens")
             try:
-                allowance.take(question.tokens)
+                allowance.take(sent.tokens)
             except AllowanceSpent as spent:
-                raise failures[-1] if failures else spent from None
+                raise errors[-1] if errors else spent from None
             exchange = self._draft(question)
             try:
-                body, pause = self._send(exchange)
+                response = self._send(exchange)
             except httpx.RequestError as error:
-                cause = f"cannot reach the model at {self._settings.base_url}: "
-                cause += self._without_key(str(error) or type(error).__name__)
-                hint = "start it, correct llm.base_url, or remove [llm] to use the catalog"
-                failures.append(Unavailable(cause, hint))
-                raise _Transient(failures[-1], pause=None) from None
-            if exchange.status == 200:
+                why = self._without_key(str(error) or type(error).__name__)
+                errors.append(self._failures.unreachable(why))
+                raise _Transient(errors[-1], pause=None) from None
+            if response.status == 200:
                 try:
-                    return self._read(exchange, body, question, allowance)
+                    return self._read(exchange, response.body, question, allowance)
                 except CutOff:
-                    failures.append(self._cut_off(question))
-                if not self._make_room_for_thoughts(question):
-                    raise failures[-1]
-            elif not (exchange.status in (400, 422) and self._wire.fall_back(exchange.reply)):
-                failures.append(failure := self._refusal(exchange.status or 0, exchange.reply))
-                if isinstance(failure, Unavailable) and not _OUT_OF_CREDIT.search(exchange.reply):
-                    raise _Transient(failure, pause)
-                raise failure
+                    errors.append(
+                        self._failures.cut_off(limit, limit + sent.tokens == self._window)
+                    )
+                self._wire.thinks = True
+                if self._reply_limit(question) <= limit:
+                    raise errors[-1]
+                continue
+            if question.tools:
+                allowance.tokens += sent.tokens  # no model has read them
+            if not self._adapt(response.status, exchange.reply, sent):
+                errors.append(refusal := self._failures.refusal(response.status, exchange.reply))
+                is_lasting = failures.OUT_OF_CREDIT.search(exchange.reply)
+                if isinstance(refusal, Unavailable) and not is_lasting:
+                    raise _Transient(refusal, response.pause)
+                raise refusal
+
+    def _adapt(self, status: int, complaint: str, sent: Question) -> bool:
+        """Change later requests as the server's complaint suggests. False if nothing can be."""
+        if failures.TOO_LONG.search(complaint):
+            stated = _STATED_WINDOW.search(complaint)
+            if not stated or (self._window and self._window <= int(stated[1])):
+                return False
+            self._window = int(stated[1])
+            return True
+        # Of tools that they lack, OpenRouter says 404, and llama.cpp 500.
+        may_be_the_request = status in (400, 422) or (sent.tools and status in (404, 500))
+        return bool(may_be_the_request) and self._wire.fall_back(complaint, sent)
+
+    def _as_sent(self, question: Question) -> Question:
+        """Return the question in the form that this server takes."""
+        began_in_json = question.turns and question.turns[0].native is None
+        if question.tools and (began_in_json or not self._wire.has_tools):
+            return json_calls.without_tools(question)
+        return question
 
     def _digest(self, question: Question) -> str:
         parts = {name: getattr(question, name) for name in ("step", "system", "prompt", "schema")}
         asked = [self._wire.url, self._settings.model, self._settings.temperature, parts]
+        if effort := self._settings.reasoning_effort:
+            asked.append(effort)
         return hashlib.sha256(json.dumps(asked).encode()).hexdigest()
 
     def _reply_limit(self, question: Question) -> int:
-        settings = self._settings
-        limit = settings.reply_tokens or self._wire.reply_tokens
-        if settings.window_tokens:
-            return min(limit, settings.window_tokens - question.tokens)
-        return limit
-
-    def _make_room_for_thoughts(self, question: Question) -> bool:
-        """Raise the limit on replies from now on. False if it cannot go higher."""
-        before = self._reply_limit(question)
-        self._wire.reply_tokens = THINKING_REPLY_TOKENS
-        return self._reply_limit(question) > before
+        plain = _TURN_TOKENS if question.tools else _REPLY_TOKENS
+        limit = self._settings.reply_tokens or (
+            THINKING_REPLY_TOKENS if self._wire.thinks else plain
+        )
+        return min(limit, self._window - self.size(question)) if self._window else limit
 
     def _draft(self, question: Question) -> Exchange:
         """Return an unsent exchange, charged at its most in case the daemon dies meanwhile."""
-        settings = self._settings
-        limit = self._reply_limit(question)
-        request = self._wire.request(question, limit)
-        if settings.temperature is not None:
-            request["temperature"] = settings.temperature
+        sent, limit = self._as_sent(question), self._reply_limit(question)
+        request = self._wire.request(sent, limit)
+        if self._settings.temperature is not None:
+            request["temperature"] = self._settings.temperature
         exchange = Exchange(step=question.step, url=self._wire.url, request=json.dumps(request))
-        exchange.digest = self._digest(question)
-        self._charge(exchange, question.tokens, limit)
+        if not question.tools:  # a conversation has its own store
+            exchange.digest = self._digest(question)
+        self._charge(exchange, Counts(sent.tokens, limit))
         return exchange
 
-    def _charge(self, exchange: Exchange, prompt: int, completion: int) -> None:
-        exchange.prompt_tokens, exchange.completion_tokens = prompt, completion
-        prices = self._settings.prompt_price or 0, self._settings.reply_price or 0
-        exchange.cost = (prompt * prices[0] + completion * prices[1]) / 1e6
+    def _charge(self, exchange: Exchange, counts: Counts) -> None:
+        exchange.prompt_tokens, exchange.completion_tokens = counts.prompt, counts.completion
+        settings = self._settings
+        price = settings.prompt_price or 0
+        cached_price = price if settings.cached_price is None else settings.cached_price
+        fresh = counts.prompt - counts.cached + counts.written * _CACHE_WRITE_SURCHARGE
+        prompt_cost = fresh * price + counts.cached * cached_price
+        exchange.cost = (prompt_cost + counts.completion * (settings.reply_price or 0)) / 1e6
 
     def _check_budget(self, exchange: Exchange) -> None:
+        self._ledger.correct_dates()
         spent = self._ledger.last_day()
         would_be = {
             "daily_calls": spent.calls + 1,
@@ -201,126 +241,103 @@ class Client:
                     "raise it, or wait until the last 24 hours leave room",
                 )
 
-    def _send(self, exchange: Exchange) -> tuple[str, float | None]:
-        """Fill the exchange in. Return the body, and the pause that the server asks for."""
+    def _send(self, exchange: Exchange) -> transport.Response:
+        """Send the exchange's request, and fill its reply in."""
         self._check_budget(exchange)
         self._ledger.save(exchange)
         try:
-            with self._http.stream("POST", exchange.url, content=exchange.request) as response:
-                exchange.status, text = response.status_code, self._body(response)
+            response = transport.post(
+                exchange.url, self._wire.headers, exchange.request, self._settings.timeout_seconds
+            )
         except (httpx.ConnectError, httpx.ConnectTimeout):
             self._ledger.delete(exchange)  # it never left the machine
             raise
-        exchange.reply = text[: replies.STORED_CHARACTERS]
-        if exchange.status != 200:
-            self._charge(exchange, 0, 0)
-            if exchange.status in (401, 403):
-                exchange.reply = "the key was refused"  # providers quote part of it back
+        body = self._without_key(response.body)
+        exchange.status, exchange.reply = response.status, body[: replies.STORED_CHARACTERS]
+        if response.status != 200:
+            self._charge(exchange, Counts(0, 0))
+        # Providers quote a part of the key back.
+        if failures.is_about_key(response.status, exchange.reply):
+            exchange.reply = failures.KEY_REFUSED
+        elif response.status == 403:
+            exchange.reply = self.clean(self._without_part_of_key(exchange.reply))
         self._ledger.save(exchange)
-        return text, _retry_after(response.headers)
-
-    def _body(self, response: httpx.Response) -> str:
-        deadline = time.monotonic() + self._settings.timeout_seconds
-        body = bytearray()
-        for block in response.iter_bytes():
-            body += block
-            if len(body) > _REPLY_BYTES:
-                return ""
-            if time.monotonic() > deadline:
-                raise httpx.ReadTimeout("the reply never ends")
-        return self._without_key(body.decode(errors="replace"))
+        return replace(response, body=body)
 
     def _without_key(self, text: str) -> str:
         # Local servers are given stand-in keys such as "x", which would shred the text.
         return text.replace(self._key, "[key]") if self._key and len(self._key) >= 8 else text
 
+    def _without_part_of_key(self, text: str) -> str:
+        if not self._key or len(self._key) < 8:
+            return text
+        ends = (self._key[:6], self._key[-4:])
+        return re.sub(
+            r"[\w.*-]+", lambda w: "[key]" if any(e in w[0] for e in ends) else w[0], text
+        )
+
     def _read(
         self, exchange: Exchange, body: str, question: Question, allowance: Allowance
-    ) -> Json:
-        """Return the answer in a reply of HTTP 200, and record what the reply cost."""
-        outage = self._outage(body)
-        if outage:
-            self._charge(exchange, 0, 0)
-        self._charge_as_reported(exchange, body, question)
-        allowance.tokens -= max(exchange.prompt_tokens - question.tokens, 0)
+    ) -> Turn:
+        """Return the turn in a reply of HTTP 200, and record what the reply cost."""
+        sent, outage = self._as_sent(question), self._failures.outage(body)
+        worst = Counts(0, 0) if outage else Counts(sent.tokens, exchange.completion_tokens)
+        counts = self._reported(body, sent) or worst
+        self._charge(exchange, counts)
+        # A server that counts only a part of the prompt must not stretch the budget.
+        counted = max(counts.prompt, sent.estimate // 2)
+        excess = counted - counts.cached - sent.tokens
+        allowance.tokens -= excess if question.tools else max(excess, 0)
         try:
             if outage:
                 raise outage
-            exchange.answer = self._find_answer(body, question)
-            return dict(parse_json(exchange.answer))
+            turn = self._turn(body)
+            if not question.tools:
+                exchange.answer = replies.find_answer(turn.text, question.is_answer)
+                if not exchange.answer:
+                    raise self._failures.no_answer(turn.text)
+                return Turn(text=exchange.answer)
+            # A server that answers the opening with no call may have dropped the tools unread.
+            if not (sent.tools and (turn.calls or question.turns)):
+                turn = json_calls.read(turn.text)
+            if not (turn.calls or turn.text.strip()):
+                raise self._failures.no_answer("")
+            if turn.calls:
+                calls = [{"tool": call.tool, "arguments": call.arguments} for call in turn.calls]
+                exchange.answer = json.dumps({"calls": calls})
+            is_cached = counts.cached > counted // 4
+            return turn.but(miscount=counted - sent.estimate, was_cached=is_cached)
         finally:
             self._ledger.save(exchange)
             usage = self.usage
             usage.calls += 1
-            usage.prompt_tokens += exchange.prompt_tokens
-            usage.completion_tokens += exchange.completion_tokens
+            usage.prompt_tokens += counts.prompt
+            usage.cached_tokens += counts.cached
+            usage.completion_tokens += counts.completion
             usage.cost += exchange.cost
             usage.unusable_replies += exchange.answer is None
 
-    def _charge_as_reported(self, exchange: Exchange, body: str, question: Question) -> None:
+    def _reported(self, body: str, sent: Question) -> Counts | None:
+        """Return the server's counts. A wild one must neither refund the budget nor overflow it."""
         with suppress(*replies.MALFORMED):
-            usage = parse_json(body)["usage"]
-            prompt, completion = (usage[key] for key in self._wire.usage_keys)
-            # Gemini counts its thoughts in the total alone.
-            completion = max(completion, (usage.get("total_tokens") or 0) - prompt)
-            # A wild count must neither refund the budget nor overflow the ledger.
-            if 0 < prompt <= 10 * question.tokens and 0 <= completion <= _REPLY_BYTES:
-                self._charge(exchange, int(prompt) or 1, int(completion))
-
-    def _find_answer(self, body: str, question: Question) -> str:
-        try:
-            content = self._wire.content(parse_json(body))
-        except replies.MALFORMED:
-            what = self._quote(body) if body else "nothing, or more than 1 MiB"
-            cause = self._cause(f"sent no chat completion, but {what}")
-            raise UnusableReply(cause, "check llm.api and llm.base_url") from None
-        if answer := replies.find_answer(content or "", question):
-            return answer
-        what = "declined to answer"
-        if content is not None:
-            what = f"did not answer the question, but said {self._quote(content)}"
-        raise UnusableReply(self._cause(what), "see `autoosctl exchanges`, or change llm.model")
-
-    def _cause(self, what: str) -> str:
-        return f"the model at {self._settings.base_url} {what}"
-
-    def _quote(self, text: str) -> str:
-        # Cleaned before it is cut, since half of a secret no longer looks like one.
-        return f'"{one_line(self.clean(text[:4000]), 200)}"'
-
-    def _outage(self, body: str) -> Unavailable | None:
-        """Return the error for a body that comes from a server or a proxy, and from no model."""
-        if (title := replies.page_title(body)) is not None:
-            return Unavailable(
-                self._cause(f"answered with a web page, titled {self._quote(title)}"),
-                "check llm.base_url, and whether a proxy wants a log-in",
-            )
-        if message := replies.error_message(body):
-            return Unavailable(
-                self._cause(f"answered HTTP 200 with the error {self._quote(message)}"),
-                "check the server and the account's quota",
-            )
+            counts = self._wire.counts(parse_json(body))
+            if (
+                1 <= counts.prompt <= 10 * sent.tokens
+                and 0 <= counts.completion <= transport.MOST_BYTES
+                and 0 <= counts.cached <= counts.prompt
+                and 0 <= counts.written <= counts.prompt
+            ):
+                return Counts(*map(int, astuple(counts)))
         return None
 
-    def _cut_off(self, question: Question) -> UnusableReply:
-        limit = self._reply_limit(question)
-        fills_window = limit + question.tokens == self._settings.window_tokens
-        return UnusableReply(
-            self._cause(f"was cut off at {limit} tokens, before it had answered"),
-            f"raise llm.{'window_tokens' if fills_window else 'reply_tokens'}, "
-            "or choose a model that thinks less",
-        )
-
-    def _refusal(self, status: int, text: str) -> AutoosdError:
-        said = replies.error_message(text) or text
-        cause = self._cause(f"answered HTTP {status}: {one_line(said, 200)}")
-        if status in (402, 408, 409, 429) or status >= 500 or _OUT_OF_CREDIT.search(text):
-            return Unavailable(cause, "check the server and the account's quota")
-        if status in (401, 403):
-            return AutoosdError(cause, f"set llm.key_file or {KEY_VARIABLE}")
-        if _TOO_LONG.search(text):
-            return AutoosdError(cause, "set llm.window_tokens to the server's context size")
-        return AutoosdError(cause, "check llm.api, llm.base_url and llm.model")
+    def _turn(self, body: str) -> Turn:
+        try:
+            turn = self._wire.turn(replies.storable(parse_json(body)))
+        except replies.MALFORMED:
+            raise self._failures.malformed(body) from None
+        if not turn:
+            raise self._failures.no_answer(None)
+        return turn
 
 
 class Rehearsal(Client):
@@ -335,13 +352,7 @@ class Rehearsal(Client):
         self.unsent.append(self._draft(question))
         return {}
 
-
-def _retry_after(headers: httpx.Headers) -> float | None:
-    for name, scale in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value := headers.get(name, "")):
-            return float(value) * scale
-    try:
-        moment = email.utils.parsedate_to_datetime(headers.get("retry-after", ""))
-    except (ValueError, OverflowError):
-        return None
-    return max(0.0, float(moment.timestamp() - time.time()))
+    def converse(self, question: Question, allowance: Allowance) -> Turn:
+        """Keep the request, and end the conversation with no experiment."""
+        self._answer(question, allowance)
+        return Turn(calls=[Call(tool="submit", arguments={"experiments": [], "notes": ""})])

@@ -92,6 +92,14 @@ class Ledger:
             row = db.execute(query, (digest,)).fetchone()
         return dict(parse_json(row[0])) if row else None
 
+    def correct_dates(self) -> None:
+        """Date to the present what a wrong clock has dated to the future, so that it expires."""
+        if self._path.exists():
+            with self._open(writable=True) as db:
+                db.execute(
+                    "UPDATE exchanges SET time = :now WHERE time > :now", {"now": self._clock()}
+                )
+
     def last_day(self) -> Usage:
         """Return the usage of the last 24 hours. Refused requests have no tokens, and are free."""
         query = """

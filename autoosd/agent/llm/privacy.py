@@ -5,7 +5,7 @@ import itertools
 import pwd
 import re
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -108,22 +108,29 @@ class Scrubber:
             for name, placeholder in names.items()
             if len(name) > 1 and name.lower() not in _ANONYMOUS
         }
-        longest_first = sorted(self._names, key=len, reverse=True)
-        known = "|".join(map(re.escape, longest_first)) or "(?!)"
-        # A knob's name stays whole, even on a host that is called "vm".
-        pattern = rf"({_KNOB})|(?<![\w\[])(?:{known})(?!\w)"
-        self._known = re.compile(pattern, re.IGNORECASE)
+        self._known = _any_of(self._names)
+        self._known_unusual = _any_of(name for name in self._names if not name.isalpha())
 
-    def clean(self, text: str) -> str:
-        """Return `text` with a placeholder, such as `[host]`, for each private part."""
+    def clean(self, text: str, published: bool = False) -> str:
+        """Return `text` with a placeholder, such as `[host]`, for each private part.
+
+        In `published` text, such as the kernel's help, a name that is a plain word stays. There it
+        means something else, and "Enable [host] event counters" would give the name away.
+        """
         for placeholder, shape in _SHAPES:
             text = shape.sub(rf"\1[{placeholder}]", text)
         text = _COLONED.sub(_without_ipv6, _IPV4.sub("[address]", text))
         text = _LONG_WORD.sub(_without_random_word, text)
-        return self._known.sub(self._without_name, text)
+        return (self._known_unusual if published else self._known).sub(self._without_name, text)
 
     def _without_name(self, match: re.Match[str]) -> str:
         return match[1] or f"[{self._names.get(match[0].lower(), 'name')}]"
+
+
+def _any_of(names: Iterable[str]) -> re.Pattern[str]:
+    longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
+    # A knob's name stays whole, even on a host that is called "vm".
+    return re.compile(rf"({_KNOB})|(?<![\w\[])(?:{longest_first})(?!\w)", re.IGNORECASE)
 
 
 def _without_ipv6(match: re.Match[str]) -> str:

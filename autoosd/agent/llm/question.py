@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 from autoosd.errors import AutoosdError
@@ -21,22 +22,86 @@ def tokens(text: str) -> int:
     return pieces + len(rest.encode(errors="replace"))
 
 
+def compact(value: object) -> str:
+    """Return JSON with no spaces, which cost tokens."""
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def object_of(**properties: Json) -> Json:
+    """Return the schema of an object with just these properties, as strict servers want it."""
+    required = list(properties)
+    return Json(type="object", properties=properties, required=required, additionalProperties=False)
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A function that the model may call."""
+
+    name: str
+    description: str
+    parameters: Json
+
+
+class Call(Model):
+    """One call of a tool, and what the tool has replied."""
+
+    id: str = ""
+    tool: str
+    arguments: Json | None  # None if they were no JSON object
+    result: str = ""
+
+
+class Turn(Model):
+    """One reply of the model in a conversation, and what it is told in return."""
+
+    text: str = ""
+    calls: list[Call] = []
+    native: Json | None = None  # the message as its server wants it back; None for calls in JSON
+    remark: str = ""  # follows the calls' results
+    thought_tokens: int = 0  # that go back to the server with `native`
+    miscount: int = 0  # the server's count of its request's tokens, less the estimate
+    was_cached: bool = False  # whether the server had most of the earlier turns in its cache
+
+    @property
+    def results(self) -> list[str]:
+        """What follows each call. The remark ends the last, or stands alone if there is none."""
+        *earlier, last = [call.result for call in self.calls] or [""]
+        return [*earlier, f"{last}\n\n{self.remark}".strip()]
+
+    @property
+    def tokens(self) -> int:
+        """An estimate of what it adds to the next request."""
+        said = [self.text, *(call.tool + compact(call.arguments) for call in self.calls)]
+        framing = _CHAT_TEMPLATE_TOKENS * (1 + len(self.calls))
+        return tokens("".join([*said, *self.results])) + framing
+
+
 @dataclass(frozen=True)
 class Question:
-    """A prompt, with the JSON schema and the test that its answer must pass."""
+    """A prompt, with the JSON schema that its answer must fit or the tools that it may call."""
 
     step: str
     system: str
     prompt: str
-    schema: Json
+    schema: Json = field(default_factory=dict)
     is_answer: Callable[[Json], bool] = field(default=bool, compare=False)
+    quotes_kernel: bool = False  # its maker has filtered all of it but the kernel's own text
+    tools: Sequence[Tool] = ()
+    turns: Sequence[Turn] = ()  # that have followed the prompt
+    must_call: str | None = None  # the one tool that is still of use
+
+    @cached_property
+    def estimate(self) -> int:
+        """The prompt tokens that it takes, judged by its text alone."""
+        # Hosted services put the schemas into the prompt, and charge for them.
+        schemas = compact([self.schema, *map(vars, self.tools)]).replace('"', "")
+        opening = tokens(self.system + self.prompt + schemas) + _CHAT_TEMPLATE_TOKENS
+        return opening + sum(turn.tokens for turn in self.turns)
 
     @property
     def tokens(self) -> int:
-        """An estimate of the prompt tokens that it takes."""
-        # Hosted services put the schema into the prompt, and charge for it.
-        schema = json.dumps(self.schema, separators=(",", ":")).replace('"', "")
-        return tokens(self.system + self.prompt + schema) + _CHAT_TEMPLATE_TOKENS
+        """The prompt tokens that it takes, by the server's own count as far as that is known."""
+        return self.estimate + sum(turn.miscount + turn.thought_tokens for turn in self.turns[-1:])
 
 
 class Usage(Model):
@@ -44,6 +109,7 @@ class Usage(Model):
 
     calls: int = 0
     prompt_tokens: int = 0
+    cached_tokens: int = 0  # of the prompt tokens, those that the server had in its cache
     completion_tokens: int = 0
     cost: float = 0
     cached_answers: int = 0
@@ -56,6 +122,10 @@ class Unavailable(AutoosdError):
 
 class UnusableReply(Unavailable):
     """A reply came, and was probably billed, but it does not answer the question."""
+
+
+class TooLong(AutoosdError):
+    """A request does not fit the model's window."""
 
 
 class AllowanceSpent(Exception):
@@ -88,8 +158,22 @@ class LlmClient(Protocol):
     def room(self) -> int:
         """The tokens that one question may have."""
 
-    def clean(self, text: str) -> str:
-        """Return `text` as it would be sent, without its private parts."""
+    def clean(self, text: str, published: bool = False) -> str:
+        """Return `text` without its private parts. `published` text is the kernel's or our own."""
 
     def ask(self, question: Question, allowance: Allowance) -> Json:
         """Return the JSON object that answers the question, or raise `Unavailable`."""
+
+
+class ChatClient(LlmClient, Protocol):
+    """A client that can also hold a conversation with tools."""
+
+    def size(self, question: Question) -> int:
+        """Return the prompt tokens that the question's request would take."""
+
+    def converse(self, question: Question, allowance: Allowance) -> Turn:
+        """Return the model's next turn, or raise `Unavailable`. The text must be filtered already.
+
+        A request is sent only if the allowance could bear a miss in the server's cache. It is
+        then charged with the tokens that were not cached.
+        """
