@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from autoosd.build.builder import Modules
+from autoosd.build.excerpts import MOST_QUERIES, QUERY
 from autoosd.build.kconfig import config as configs
 from autoosd.build.kconfig.config import Config
 from autoosd.build.kconfig.tree import Menu
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 MODULE_NAME = re.compile(r"[\w-]+", re.ASCII)
 DRIVER_NAME = re.compile(r"[\w ,./:+-]{1,100}", re.ASCII)
 MOST_NAMES = 4000
-JobKind = Literal["resolve", "cut", "tree", "symbols", "build"]
+JobKind = Literal["resolve", "cut", "tree", "symbols", "excerpts", "build"]
 
 
 class Question(Model):
@@ -41,9 +42,10 @@ class Question(Model):
 
     def checked_config(self) -> Config:
         """Return its config, made safe to give to Kbuild. Raises InputError for bad names."""
-        pattern = DRIVER_NAME if self.kind == "symbols" else MODULE_NAME
-        if len(self.names) > MOST_NAMES:
-            raise InputError("there are too many names", f"send at most {MOST_NAMES}")
+        pattern = {"symbols": DRIVER_NAME, "excerpts": QUERY}.get(self.kind, MODULE_NAME)
+        most = MOST_QUERIES if self.kind == "excerpts" else MOST_NAMES
+        if len(self.names) > most:
+            raise InputError("there are too many names", f"send at most {most}")
         if not all(map(pattern.fullmatch, self.names)):
             raise InputError("a name is malformed", "send names as lsmod prints them")
         return sanitize(configs.parse(self.config, "the request"))
@@ -66,6 +68,8 @@ def answer(builder: "NativeBuilder", question: Question) -> str:
         return builder.tree(config).dump_json()
     if question.kind == "symbols":
         return json.dumps(builder.symbols(config, question.names))
+    if question.kind == "excerpts":
+        return json.dumps(builder.excerpts(config, question.names))
     if question.kind == "cut":
         return configs.render(builder.cut(config, question.names))
     return configs.render(builder.resolve(config))
@@ -99,3 +103,6 @@ class RemoteResolver(ABC):
     def symbols(self, config: Config, names: Collection[str]) -> dict[str, list[str]]:
         plain = [name for name in names if DRIVER_NAME.fullmatch(name)]
         return dict(json.loads(self.answer(self.question("symbols", config, plain))))
+
+    def excerpts(self, config: Config, queries: Collection[str]) -> dict[str, str]:
+        return dict(json.loads(self.answer(self.question("excerpts", config, queries))))

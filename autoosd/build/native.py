@@ -11,6 +11,7 @@ from pathlib import Path
 from autoosd import __version__
 from autoosd.build import baseline, bundle, compiler, drivers, requirements, signing_keys
 from autoosd.build.builder import BuildSpec, Modules, Progress, Toolchain
+from autoosd.build.excerpts import Excerpts
 from autoosd.build.kbuild import Kbuild
 from autoosd.build.kconfig import config as configs
 from autoosd.build.kconfig.config import Config
@@ -153,6 +154,14 @@ class NativeBuilder:
             return json.dumps(drivers.symbols_for(tree, arch, config, menu, names))
 
         return dict(json.loads(self._answer(config, f"symbols {sorted(names)}", look_up)))
+
+    def excerpts(self, config: Config, queries: Collection[str]) -> dict[str, str]:
+        def read(folder: Path) -> str:
+            return json.dumps(
+                Excerpts(self._source.tree, self._arch.kbuild, config).answer(queries)
+            )
+
+        return dict(json.loads(self._answer(config, f"excerpts {sorted(queries)}", read)))
 
     def _answer(self, config: Config, question: str, work: Callable[[Path], str]) -> str:
         # Not by BuildSpec, whose digest of a whole source tree would delay the first answer.

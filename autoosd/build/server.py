@@ -69,6 +69,10 @@ def _routes(builder: NativeBuilder) -> APIRouter:
     def symbols(body: Body = _BODY) -> Any:
         return {"symbols": json.loads(jobs.answer(builder, _question("symbols", body)))}
 
+    @routes.post("/excerpts")
+    def excerpts(body: Body = _BODY) -> Any:
+        return {"excerpts": json.loads(jobs.answer(builder, _question("excerpts", body)))}
+
     @routes.post("/builds")
     def submit(body: Body = _BODY) -> Build:
         question = _question("build", body)

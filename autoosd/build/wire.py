@@ -25,7 +25,7 @@ class Body(Model):
     """The body of a request to a builder."""
 
     config: str
-    modules: list[str] = []  # for `symbols`, the names of drivers and file systems too
+    modules: list[str] = []  # for `symbols`, the names of drivers and file systems; or queries
     all_modules: bool = True  # for a build; if false, only `modules` and what they need
 
 
@@ -39,6 +39,12 @@ class Symbols(Model):
     """The answer of `symbols`."""
 
     symbols: dict[str, list[str]]
+
+
+class Excerpted(Model):
+    """The answer of `excerpts`."""
+
+    excerpts: dict[str, str]
 
 
 class Build(Model):
@@ -100,6 +106,8 @@ class BuilderRoutes:
             answer = ask(Menu, "POST", route, body).dump_json()
         elif question.kind == "symbols":
             answer = json.dumps(ask(Symbols, "POST", route, body).symbols)
+        elif question.kind == "excerpts":
+            answer = json.dumps(ask(Excerpted, "POST", route, body).excerpts)
         else:
             answer = ask(Resolved, "POST", route, body).config
         return Job(key="", state="done", answer=answer)

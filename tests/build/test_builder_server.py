@@ -44,6 +44,9 @@ def test_a_remote_builder_answers_as_the_native_one_does(server, connect, builde
     config = remote.resolve(STOCK)
     assert config == builder.resolve(STOCK)
     assert (remote.toolchain(), remote.tree(config)) == (builder.toolchain(), builder.tree(config))
+    assert remote.excerpts(config, ["symbol WATCHDOG"]) == {
+        "symbol WATCHDOG": "depends on DRIVERS; depends on PROFILING"
+    }
     remote.submit(config)
     asked = (None, {"nic"}, ())
     bundles = [remote.build(config, print, modules).read_bytes() for modules in asked]

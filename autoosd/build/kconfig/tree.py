@@ -52,3 +52,6 @@ class Resolver(Protocol):
 
     def symbols(self, config: Config, names: Collection[str]) -> dict[str, list[str]]:
         """Return the symbols in `config` that build each module, driver or file system."""
+
+    def excerpts(self, config: Config, queries: Collection[str]) -> dict[str, str]:
+        """Return the text of the source for each query. build/excerpts.py has their forms."""
