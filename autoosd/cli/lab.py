@@ -52,9 +52,11 @@ def run(arguments: Namespace) -> Reply:
         "clock": "instructions",
         "watchdog_resets": result.watchdog_resets,
         "error": result.error,
+        "report": result.report and str(result.report),
     }
     resets = f"Watchdog resets reported by QEMU: {result.watchdog_resets}"
-    sections = [result.text, resets, _CAVEAT, result.error]
+    report = result.report and f"The report is {result.report}"
+    sections = [result.text, resets, _CAVEAT, result.error, report]
     return Reply(
         data, "\n\n".join(filter(None, sections)), ok=result.status["status"] == "finished"
     )

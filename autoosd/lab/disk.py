@@ -28,6 +28,14 @@ _MASKED = (
     *(f"{name}.timer" for name in ("e2scrub_all", "fstrim", "systemd-tmpfiles-clean")),
     *("e2scrub_reap.service", "getty@tty1.service", "getty-static.service", "modprobe@drm.service"),
 )
+_UNUSED_UNITS = (
+    *(f"modprobe@{name}.service" for name in ("configfs", "dm_mod", "efi_pstore", "fuse", "loop")),
+    *("systemd-binfmt.service", "proc-sys-fs-binfmt_misc.automount"),
+)
+_UNUSED_GENERATORS = (
+    *("cryptsetup", "integritysetup", "veritysetup", "gpt-auto", "hibernate-resume"),
+    *("rc-local", "system-update"),
+)
 
 
 def assemble(tree: Path, root: DebianRoot, plan: Plan, token: str) -> None:
@@ -49,6 +57,17 @@ def assemble(tree: Path, root: DebianRoot, plan: Plan, token: str) -> None:
     services = distribution.services if distribution else ("systemd-networkd",)
     systemd.systemctl(f"--root={tree}", "enable", *services, "lab-journal", *hang)
     systemd.systemctl(f"--root={tree}", "mask", *_MASKED)
+    if plan.board == "debian":
+        _shorten_boot(tree)
+
+
+def _shorten_boot(tree: Path) -> None:
+    """Leave out what the board has no use for. Under emulation, it is a quarter of each boot."""
+    shutil.copytree(PACKAGE_DIR / "lab/debian", tree, dirs_exist_ok=True, copy_function=_copy)
+    systemd.systemctl(f"--root={tree}", "mask", *_UNUSED_UNITS)
+    (generators := tree / "etc/systemd/system-generators").mkdir(exist_ok=True)
+    for name in _UNUSED_GENERATORS:
+        (generators / f"systemd-{name}-generator").symlink_to(os.devnull)
 
 
 def install_packages(tree: Path, script: str) -> None:
@@ -84,10 +103,11 @@ def _install_copy(tree: Path, root: DebianRoot) -> None:
     install_units(tree, PACKAGED_PYTHON)
 
 
-def _write_settings(folder: Path, plan: Plan, token: str) -> None:
+def settings_files(plan: Plan) -> dict[str, str]:
+    """Return the guest's settings, by their path in /etc/autoosd."""
     tables: dict[str, dict[str, Any]] = {
-        "campaign": {"trials": plan.trials, "seed": plan.seed, "trim_trials": 0},
-        "bench": {"boots": plan.boots, "screen_boots": SCREEN_BOOTS},
+        "campaign": {"trials": plan.trials, "seed": plan.seed, "trim_trials": 0, **plan.stages},
+        "bench": {"boots": plan.boots, "screen": plan.full, "screen_boots": SCREEN_BOOTS},
         "builder": {"url": f"http://{BUILDER_ADDRESS}"},
     }
     if seconds := BOARDS[plan.board].watchdog_seconds:
@@ -102,20 +122,24 @@ def _write_settings(folder: Path, plan: Plan, token: str) -> None:
     else:
         # A distribution's whole kernel would take most of a day to build on two cores.
         tables["champion"] = {"modules": "in use"}
-    if plan.board == "debian":
+    if plan.board == "debian" and plan.full:
         tables["security"] = {"policy": "trade", "trade": [BTF]}
-    credentials = folder.with_name("credstore")
-    files.write_secret(credentials / "builder-token", token)
     if plan.llm_url:
         url = f"http://{LLM_ADDRESS}{urlsplit(plan.llm_url).path}"
         tables["llm"] = {"base_url": url, "model": plan.llm_model, "timeout_seconds": 900}
-        if key := os.environ.get(KEY_VARIABLE):
-            files.write_secret(credentials / "llm-key", key)
     lines = []
     for name, table in tables.items():
         lines += [f"[{name}]", *(f"{k} = {json.dumps(v)}" for k, v in table.items()), ""]
-    files.write_text(folder / "conf.d/board.toml", "\n".join(lines))
-    files.write_text(folder / "conf.d/lab.toml", plan.settings)
+    return {"conf.d/board.toml": "\n".join(lines), "conf.d/lab.toml": plan.settings}
+
+
+def _write_settings(folder: Path, plan: Plan, token: str) -> None:
+    for name, text in settings_files(plan).items():
+        files.write_text(folder / name, text)
+    credentials = folder.with_name("credstore")
+    files.write_secret(credentials / "builder-token", token)
+    if plan.llm_url and (key := os.environ.get(KEY_VARIABLE)):
+        files.write_secret(credentials / "llm-key", key)
 
 
 def pack(tree: Path, run_dir: Path) -> None:

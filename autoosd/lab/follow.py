@@ -9,6 +9,7 @@ from typing import Any
 
 from autoosd.host import systemd
 from autoosd.host.journal import Event
+from autoosd.lab.estimate import boot_step
 from autoosd.lab.progress import Progress
 from autoosd.lab.qemu import Guest, GuestLost
 from autoosd.watchdog.guard import GREETING
@@ -25,6 +26,7 @@ class Result:
     text: str
     watchdog_resets: int
     error: str | None
+    report: Path | None = None
 
 
 def autoosctl(guest: Guest, *arguments: str) -> str:
@@ -42,14 +44,15 @@ class Follower:
         self._guest, self._progress = guest, progress
         self._event_log, self._patience = event_log, patience
 
-    def run(self) -> Result:
-        """Start or resume the campaign, and follow it to its end. An interrupt pauses it."""
+    def run(self, campaign: int = 1) -> Result:
+        """Start or resume that campaign, and follow it to its end. An interrupt pauses it."""
         try:
-            status = json.loads(autoosctl(self._guest, "status", "--json"))["status"]
-            if status in ("none", "paused"):
+            latest = json.loads(autoosctl(self._guest, "status", "--json"))
+            starts = (latest["campaign"] or 0) < campaign or latest["status"] == "paused"
+            if starts:
                 self._progress.say("in the guest: systemctl start autoosd")
                 self._guest.run("systemctl", "start", systemd.DAEMON_UNIT)
-            error = self.follow() if status in ("none", "paused", "active") else None
+            error = self.follow() if starts or latest["status"] == "active" else None
         except KeyboardInterrupt:
             self._progress.say("pausing the campaign; interrupt again to cut the power")
             self.pause()
@@ -65,7 +68,9 @@ class Follower:
                 kind, message = entry.get("MESSAGE_ID"), str(entry.get("MESSAGE"))
                 if kind == Event.JUMPING.value:
                     trial, boot = int(entry["AUTOOSD_TRIAL"]), int(entry["AUTOOSD_BOOT"])
-                    self._progress.estimate.jumped(trial, boot, time.time())
+                    self._progress.begin(boot_step(trial, boot))
+                elif kind == Event.DRILL.value:
+                    self._progress.begin(entry["AUTOOSD_STAGE"])
                 if kind not in _QUIET_EVENTS and not message.startswith(GREETING.format("")):
                     self._progress.say(message)
                 if kind in (Event.CAMPAIGN_ENDED.value, Event.ERROR.value):

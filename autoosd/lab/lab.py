@@ -7,6 +7,7 @@ import secrets
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 from urllib.parse import urlsplit
@@ -15,7 +16,7 @@ from autoosd.build import kbuild
 from autoosd.errors import AutoosdError, InputError
 from autoosd.host import files, process
 from autoosd.host.arch import arch_named
-from autoosd.lab import disk, installer, kernel, qemu
+from autoosd.lab import disk, estimate, installer, kernel, qemu
 from autoosd.lab.distributions import DISTRIBUTIONS
 from autoosd.lab.follow import Follower, Result
 from autoosd.lab.plan import Plan
@@ -25,6 +26,7 @@ from autoosd.schema import SchemaError
 
 _PROGRAMS = ("mmdebstrap", "mkfs.ext4", "socat", "systemctl", "depmod", "lz4")
 _PATIENCE_SECONDS = 1800
+_WRITE_SETTINGS = 'printf %s "$1" >"/etc/autoosd/$0"'
 _REPORT = "cat $(autoosctl report --out /run/report.html)"
 
 
@@ -65,36 +67,47 @@ class Lab:
         return files.locked(self._folder / f"{self._name or board}.lock", None if wait else busy)
 
     def run(self, choices: dict[str, Any], fresh: bool, stream: TextIO) -> Result:
-        """Run a campaign in a guest, resuming an unfinished run unless `fresh`."""
+        """Run a campaign in a guest. Unless `fresh`, it goes on from an earlier run if it can."""
         try:
-            plan = Plan.chosen(**choices)
+            # The other boards build their stock kernel, so no run on them is quick.
+            plan = Plan.chosen(**{"full": choices.get("board", "debian") != "debian"} | choices)
         except SchemaError as error:
             raise InputError(f"--{error}", "see `autoosctl lab run --help`") from None
         plan.check()
         check_host(plan.arch, uefi=bool(plan.distribution))
         run_dir = self.run_dir(plan.board)
         with self.in_use(plan.board):
-            unfinished = None if fresh or (run_dir / "done").exists() else _stored_plan(run_dir)
-            if unfinished and not choices.items() <= unfinished.dump().items():
-                raise InputError(
-                    f"the {plan.board} board has an unfinished run with other options",
-                    "leave the options out to resume it, or give --fresh",
-                )
-            plan = unfinished or plan
+            continued = None if fresh else _continued(run_dir, plan, choices)
+            plan = continued or plan
             progress = Progress(plan, self.builder_dir_of(plan), stream)
-            if unfinished:
-                progress.say("resuming the unfinished run")
+            if continued:
+                progress.begin(estimate.POWER_ON)
+                progress.say("going on from the last run")
             else:
+                self.make_root(progress.say, plan.board)
+                progress.begin(estimate.DISK)
                 self.prepare(plan, progress.say)
-            with self.powered(plan, progress.say) as guest:
-                progress.begin_campaign()
-                result = Follower(guest, progress, run_dir / "events.log", _PATIENCE_SECONDS).run()
-                if result.trials:
-                    files.write_text(run_dir / "report.html", guest.run("sh", "-c", _REPORT).output)
-                    progress.say(f"the report is {run_dir / 'report.html'}")
-                guest.power_off()
+                progress.begin(estimate.POWER_ON)
+            result = self._follow(plan, progress)
             if result.status["status"] not in ("active", "paused", "none"):
                 (run_dir / "done").touch()
+        return result
+
+    def _follow(self, plan: Plan, progress: Progress) -> Result:
+        """Power the board on, follow its campaign to the end, and fetch the report."""
+        run_dir = self.run_dir(plan.board)
+        with self.powered(plan, progress.say) as guest:
+            if plan.earlier_trials:
+                for name, text in disk.settings_files(plan).items():
+                    guest.run("sh", "-c", _WRITE_SETTINGS, name, text)
+            progress.begin_campaign()
+            follower = Follower(guest, progress, run_dir / "events.log", _PATIENCE_SECONDS)
+            result = follower.run(campaign=2 if plan.earlier_trials else 1)
+            if result.trials:
+                report = run_dir / "report.html"
+                files.write_text(report, guest.run("sh", "-c", _REPORT).output)
+                result = replace(result, report=report)
+            guest.power_off()
         return result
 
     def make_root(self, say: Callable[[str], None], board: str = "debian") -> None:
@@ -136,6 +149,10 @@ class Lab:
         if plan.distribution:
             say("running the installer in a guest")
             installer.install(run_dir)
+        # The disks hold secrets, and the user's browser must reach the report beside them.
+        for image in run_dir.glob("disk*"):
+            image.chmod(0o600)
+        run_dir.chmod(0o711)
         files.write_text(run_dir / "plan.json", plan.dump_json())
 
     @contextmanager
@@ -196,6 +213,26 @@ class Lab:
             for folder in folders:
                 files.remove_tree(folder)
         return folders
+
+
+def _continued(run_dir: Path, plan: Plan, choices: dict[str, Any]) -> Plan | None:
+    """Return the plan with which the last run's disk is used again, or None if it is not."""
+    is_done = (run_dir / "done").exists()
+    if (is_done and not plan.full) or not (last := _stored_plan(run_dir)):
+        return None
+    if not is_done:
+        if not choices.items() <= last.dump().items():
+            raise InputError(
+                f"the {plan.board} board has an unfinished run with other options",
+                "leave the options out to resume it, or give --fresh",
+            )
+        return last
+    if not plan.goes_on_from(last):
+        return None
+    plan = plan.but(earlier_trials=last.trials)
+    (run_dir / "done").unlink()
+    files.write_text(run_dir / "plan.json", plan.dump_json())
+    return plan
 
 
 def _stored_plan(run_dir: Path) -> Plan | None:

@@ -30,7 +30,7 @@ class BoardModel:
 
 
 BOARDS = {
-    "debian": BoardModel(watchdog_seconds=90, boot_seconds=85, objects=2700),
+    "debian": BoardModel(watchdog_seconds=90, boot_seconds=60, objects=2700),
     "lean": BoardModel(watchdog_seconds=60, boot_seconds=50, objects=1100),
     "fedora": BoardModel(watchdog_seconds=None, boot_seconds=150, objects=3600, watchdog="tco"),
     "ubuntu": BoardModel(watchdog_seconds=None, boot_seconds=120, objects=3600, watchdog="tco"),
@@ -46,6 +46,8 @@ class Plan(Model):
     package: str | None = None  # a .deb
     vendor_config: str | None = None
     cmdline: str = ""  # more of the stock command line
+    full: bool = True  # otherwise only boot parameters are tuned, with no screening
+    earlier_trials: int = 0  # those of the quick run that this one goes on from
     trials: int = 3
     boots: int = Field(default=3, ge=3, le=100)
     seed: int = 0
@@ -58,8 +60,15 @@ class Plan(Model):
     @classmethod
     def chosen(cls, **choices: Any) -> "Plan":
         """Make a plan from these choices, with its board's own watchdog unless they name one."""
-        board = BOARDS[cls.load(choices).board]
-        return cls.load({"watchdog": board.watchdog} | choices)
+        plan = cls.load(choices)
+        defaults = {"watchdog": BOARDS[plan.board].watchdog} | ({} if plan.full else {"trials": 1})
+        return cls.load(defaults | choices)
+
+    def goes_on_from(self, finished: "Plan") -> bool:
+        """Whether this is a full run that can use the disk which a quick run has left."""
+        on_disk = ("board", "package", "cmdline", "watchdog", "hang", "llm_url")
+        is_alike = all(getattr(self, name) == getattr(finished, name) for name in on_disk)
+        return self.full and not finished.full and is_alike
 
     @property
     def distribution(self) -> Distribution | None:
@@ -70,6 +79,11 @@ class Plan(Model):
     def settings(self) -> str:
         """The `--set` lines, as a TOML file."""
         return "".join(f"{line}\n" for line in self.set)
+
+    @property
+    def stages(self) -> dict[str, bool]:
+        """The campaign's settings that turn stages off, unless `--set` turns them on again."""
+        return {} if self.full else {"sysctl": False, "kconfig": False}
 
     def check(self) -> None:
         """Raise InputError for options that are wrong or do not go together."""
@@ -97,7 +111,9 @@ class Plan(Model):
         try:
             tables = tomllib.loads(self.settings)
             tables.pop("llm", None)  # it is whole only with the lab's part
-            return Settings.load(tables).campaign
+            given = tables.get("campaign", {})
+            Settings.load(tables)
+            return CampaignSettings.load(self.stages | given)
         except (tomllib.TOMLDecodeError, SchemaError) as error:
             raise InputError(f"--set: {error}", "write it as --set campaign.seed=1") from None
 

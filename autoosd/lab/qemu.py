@@ -77,8 +77,13 @@ def _direct_boot(run_dir: Path, plan: Plan, login: bool) -> list[str]:
         words.append("lab.login")
     if plan.board == "lean" and plan.arch == "x86_64":
         words.append(_PSTORE)
+    machine = []
+    if plan.board == "debian":  # these two take seconds of each boot
+        words.append("cryptomgr.notests")
+        machine = ["-machine", "i8042=off"]
     initrd = ["-initrd", str(run_dir / "initrd")] if (run_dir / "initrd").exists() else []
-    return ["-kernel", str(run_dir / "vmlinuz"), *initrd, "-append", " ".join(filter(None, words))]
+    line = " ".join(filter(None, words))
+    return [*machine, "-kernel", str(run_dir / "vmlinuz"), *initrd, "-append", line]
 
 
 def _uefi_boot(run_dir: Path, login: bool) -> list[str]:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from pyroute2 import IPRoute
+from autoosd.machine import system
 
 PREFIX = "gateway:"
 _PINGS = "answers pings"
@@ -129,7 +129,7 @@ def _probe(
 
 def answering() -> dict[str, str]:
     """Return a snapshot's entries for the gateways that answer."""
-    with IPRoute() as routing:
+    with system.netlink() as routing:
         return _probe(routing, _gateways(routing)[:_MOST], unpinged=())
 
 
@@ -137,7 +137,7 @@ def silent(entries: Mapping[str, str]) -> list[str]:
     """Name the gateways that answered as `entries` say, are still routed to, and no longer do."""
     if not any(entry.startswith(PREFIX) for entry in entries):
         return []
-    with IPRoute() as routing:
+    with system.netlink() as routing:
         asked = [gateway for gateway in _gateways(routing) if gateway.entry in entries]
         unpinged = [gateway for gateway in asked if entries[gateway.entry] == _NEIGHBOUR]
         answers = _probe(routing, asked, unpinged)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -163,11 +164,16 @@ def ports(lasting: bool) -> Entries:
             yield entry, "listening"
 
 
+def netlink() -> Any:
+    """Return a pyroute2 socket for routes, links and neighbours. The caller closes it."""
+    from pyroute2 import IPRoute  # slower to import than all the rest of the daemon
+
+    return IPRoute()
+
+
 def network(lasting: bool, needed_by: NeededBy | None = None) -> Entries:
     """Yield the links, their addresses and the main table's routes."""
-    from pyroute2 import IPRoute  # slower to import than all the rest of `autoosctl status`
-
-    with IPRoute() as routing:
+    with netlink() as routing:
         names = {}
         for link in routing.get_links():
             kind = (info := link.get_attr("IFLA_LINKINFO")) and info.get_attr("IFLA_INFO_KIND")

@@ -9,29 +9,54 @@ from hypothesis import strategies as st
 from autoosd.errors import AutoosdError, InputError
 from autoosd.lab import disk, installer, qemu
 from autoosd.lab.distributions import DISTRIBUTIONS
-from autoosd.lab.lab import Lab
+from autoosd.lab.estimate import Built, Estimate, boot_step
+from autoosd.lab.lab import Lab, _continued
 from autoosd.lab.plan import BOARDS, Plan
-from autoosd.lab.progress import Built, Estimate
 from autoosd.settings import WatchdogSettings
 from autoosd.settings_files import load_settings
 from tests.conftest import write_tree
 
 
-def test_the_estimate_learns_how_long_a_boot_takes():
-    estimate = Estimate(Plan(trials=1, set=["campaign.sysctl = false"]))
-    for boot in range(1, 5):
-        estimate.jumped(1, boot, now=boot * 200)
-    assert estimate.seconds_left(Built(), now=800) == pytest.approx(7.5 * 200)
+def test_the_estimate_learns_how_slow_this_host_is():
+    estimate, boot = Estimate(Plan.chosen(full=False)), BOARDS["debian"].boot_seconds
+    for number in range(1, 6):
+        estimate.reached(boot_step(1, number), now=number * 3 * boot)
+    # This boot, the sixth, and the way back to stock.
+    left = estimate.seconds_left(Built(), now=15 * boot)
+    assert left == pytest.approx(3 * 3 * boot, rel=0.15)
+    assert estimate.seconds_left(Built(), now=16 * boot) == pytest.approx(left - boot)
 
 
 def test_the_estimate_counts_builds_until_their_trial_boots():
     estimate, board = Estimate(Plan(trials=2, set=["campaign.sysctl = false"])), BOARDS["debian"]
-    booting = 33.5 * board.boot_seconds
+    booting = estimate.seconds_left(Built(2, 0, 0), now=0)
     assert estimate.seconds_left(Built(), now=0) == booting + 2 * board.objects / 2
     assert estimate.seconds_left(Built(1, 50, 20), now=0) == booting + (board.objects - 20) / 2
-    assert estimate.seconds_left(Built(2, 60, 0), now=999) == booting
-    estimate.jumped(2, 1, now=0)
-    assert estimate.seconds_left(Built(), now=0) == pytest.approx(15.5 * board.boot_seconds)
+    estimate.reached(boot_step(2, 1), now=0)
+    assert estimate.seconds_left(Built(), now=0) == pytest.approx(16 * board.boot_seconds)
+
+
+def test_a_quick_run_builds_nothing_and_lowers_no_defence(tmp_path):
+    disk._write_settings(tmp_path / "autoosd", Plan.chosen(full=False), "token")
+    settings = load_settings(directory=tmp_path / "autoosd")
+    assert (settings.campaign.stages, settings.security.policy) == (["cmdline"], "keep")
+
+
+@pytest.mark.parametrize(
+    ("choices", "goes_on"),
+    [
+        ({"full": True}, True),
+        ({"full": False}, False),
+        ({"full": True, "watchdog": "tco"}, False),
+    ],
+)
+def test_a_full_run_goes_on_from_a_finished_quick_one(tmp_path, choices, goes_on):
+    write_tree(tmp_path, {"plan.json": Plan.chosen(full=False).dump_json(), "done": ""})
+    plan = _continued(tmp_path, Plan.chosen(**choices), choices)
+    assert bool(plan) == goes_on == (not (tmp_path / "done").exists())
+    if plan:  # and once it is interrupted, it is resumed with no option
+        assert (plan.earlier_trials, plan.trials) == (1, 3)
+        assert _continued(tmp_path, Plan.chosen(full=False), {}) == plan
 
 
 @given(st.lists(st.dictionaries(st.text(), st.text())), st.integers(1, 30))

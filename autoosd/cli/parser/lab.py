@@ -29,10 +29,13 @@ def add_commands(group: Any) -> None:
         boards = ["debian", "lean", "fedora", "ubuntu"]
         parser.add_argument("--board", choices=boards, help="default: by --arch")
         parser.add_argument("--arch", choices=["x86_64", "arm64", "riscv64"], help="the guest's")
+    run.add_argument(
+        "--full", action="store_true", default=None, help="also build kernels; takes hours"
+    )
     run.add_argument("--package", metavar="FILE", help="install this .deb, and not a copy")
     run.add_argument("--vendor-config", metavar="FILE", help="build the stock kernel from it")
     run.add_argument("--fresh", action="store_true", help="discard an unfinished run")
-    run.add_argument("--trials", type=positive, metavar="N", help="default: 3")
+    run.add_argument("--trials", type=positive, metavar="N", help="default: 1, or 3 with --full")
     run.add_argument("--boots", type=positive, metavar="N", help="of each kernel; default: 3")
     run.add_argument("--seed", type=int, metavar="N", help="varies the search")
     run.add_argument("--watchdog", choices=["i6300esb", "tco", "ipmi"], help="default: by --board")
