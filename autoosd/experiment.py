@@ -109,8 +109,8 @@ class Experiment(Frozen):
 
     @property
     def is_screened(self) -> bool:
-        """Whether a few boots decide first if it is worth confirming."""
-        return self.purpose == "gain" and not self.parts
+        """Whether it begins with a few short runs, which decide what is worth confirming."""
+        return self.purpose in ("gain", "point") and not self.parts
 
 
 class Observation(Frozen):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from autoosd.change import Change
 from autoosd.experiment import Experiment, Purpose, Result
 from autoosd.search import bisection
 from autoosd.search.history import AskSuspects, History, Learn, Start, Step
@@ -13,7 +14,8 @@ def next_step(history: History, may_probe: bool) -> Step | None:
     """Return the next step for the first result whose lessons have not been drawn."""
     learnt = set(history.state.learnt)
     for result in history.results:
-        if not result.outcome or result.id in learnt or result.experiment.purpose == "probe":
+        teaches = result.experiment.purpose not in ("probe", "point")
+        if not (result.outcome and teaches) or result.id in learnt:
             continue
         if not _is_correctable(result, history):
             return Learn(result)
@@ -71,6 +73,7 @@ def _part_of(failed: Result, knobs: Collection[str], purpose: Purpose) -> Experi
         advisor=failed.experiment.advisor,
         own=[change for change in failed.changes if change.knob in knobs],
         corrects=failed.id,
+        withdrawn=failed.experiment.withdrawn,
     )
 
 
@@ -85,6 +88,14 @@ def _probe(failed: Result, knobs: Collection[str], history: History) -> Start:
 
 
 def _rest(failed: Result, innocent: Collection[str]) -> Experiment | None:
-    """Return an experiment with the changes that were not to blame, if `failed` sought a gain."""
-    goes_on = innocent and failed.experiment.purpose == "gain"
-    return _part_of(failed, innocent, "gain") if goes_on else None
+    """Return an experiment with the groups that were not to blame, if `failed` sought a gain."""
+    experiment = failed.experiment
+    guilty = {change.knob for change in failed.own}.difference(innocent)
+    fallen = {knob for group in experiment.groups if guilty.intersection(group) for knob in group}
+    if experiment.purpose != "gain" or not (knobs := set(innocent) - fallen):
+        return None
+    return _part_of(failed, knobs, "gain").but(
+        hypothesis=experiment.hypothesis,
+        groups=experiment.groups,
+        withdrawn=[each for each in experiment.withdrawn if Change.parse(each).knob not in fallen],
+    )

@@ -64,6 +64,7 @@ def late_values(history: History, budget: Budget) -> Start | None:
     if not (values and booted) or any(r.experiment.purpose == "trim" for r in history.results):
         return None
     had = {*(change.assignment for change in booted.changes), *booted.observation.inert}
+    had.update(booted.experiment.withdrawn)
     missing = [change for change in values.changes if change.assignment not in had]
     if not missing or any(values.id in _joined(result, history) for result in history.results):
         return None
@@ -84,7 +85,8 @@ def _latest_wave(history: History) -> list[Result]:
 
 def _awaits_confirmation(result: Result) -> bool:
     seen = result.observation
-    return seen.promising and not seen.confirmed and seen.outcome in (None, "measured")
+    is_open = result.experiment.purpose != "point" and seen.outcome in (None, "measured")
+    return is_open and seen.promising and not seen.confirmed
 
 
 def _gain(result: Result) -> float:
@@ -113,7 +115,15 @@ def _worth_confirming(winners: Parts, history: History, budget: Budget) -> list[
 
 
 def _fused(parts: Parts, history: History, budget: Budget) -> Start:
-    own = [change for number in parts for change in history.by_id[number].own]
-    experiment = Experiment(advisor=ADVISOR, own=own, parts=list(parts), wave=history.wave)
+    results = [history.by_id[number] for number in parts]
+    withdrawn = sorted({each for result in results for each in result.experiment.withdrawn})
+    own = [change for result in results for change in result.own]
+    experiment = Experiment(
+        advisor=ADVISOR,
+        own=[change for change in own if change.assignment not in withdrawn],
+        parts=list(parts),
+        wave=history.wave,
+        withdrawn=withdrawn,
+    )
     parents = history.before(history.wave).parents(live=False)
     return Start.on_top(experiment, parents, history, budget)

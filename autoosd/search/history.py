@@ -25,6 +25,8 @@ class Budget:
     margin_percent: float
     same_suite: bool  # whether screenings and confirmations can be compared
     rounds: int | None = None  # of advice, if that is limited
+    sweep_runs: int = 0  # for the sweeps of one experiment
+    seed: int = 0
 
     @classmethod
     def of(cls, settings: Settings) -> "Budget":
@@ -38,6 +40,8 @@ class Budget:
             probes=campaign.correct,
             margin_percent=settings.bench.margin_percent,
             same_suite=settings.suite == settings.screen_suite,
+            sweep_runs=campaign.sweep_runs,
+            seed=campaign.seed,
         )
 
 
@@ -147,7 +151,7 @@ class BuildAhead:
 
 @dataclass(frozen=True)
 class Propose:
-    """Ask for a round of advice, and queue an experiment for each stage that it touches."""
+    """Ask for a round of advice, and queue its experiments."""
 
     builds: int  # how many of those experiments may need a kernel of their own
 

@@ -1,7 +1,7 @@
 """The one search. It is pure, and a lone board is a fleet with one slot."""
 
-from autoosd.experiment import Result
-from autoosd.search import correction, fusion, trimming
+from autoosd.experiment import Experiment, Result
+from autoosd.search import correction, fusion, sweeping, trimming
 from autoosd.search.history import Budget, Finish, History, Propose, Start, Step
 
 
@@ -9,12 +9,13 @@ def next_experiments(history: History, budget: Budget, slots: int) -> list[Step]
     """Return what to do now, with room for `slots` experiments at once. Empty means to wait.
 
     Experiments start in waves, each on top of the champion of the waves before. When a wave has
-    been screened, its gains are combined and confirmed.
+    been screened, its gains are combined and confirmed. The points of a sweep run in waves of
+    their own, before the experiment that gets the winning values.
     """
     has_room, in_time = len(history.running) < slots, history.hours < budget.hours
     follow_ups = [result for result in history.waiting if not result.counts]
     if follow_ups and has_room and in_time:
-        return [_start(follow_ups[0], history.wave, history, budget)]
+        return [_start(follow_ups[0].experiment, history.wave, history, budget)]
     if step := correction.next_step(history, may_probe=budget.probes and in_time):
         return [step]
     if has_room and (start := fusion.next_fusion(history, budget, in_time)):
@@ -38,14 +39,22 @@ def _next_wave(history: History, budget: Budget, slots: int) -> list[Step]:
         reserved = 2 if slots > 1 else 1
         most_kernels = max(budget.builds - reserved, 1)
         return [Propose(builds=max(most_kernels - history.kernels, 0))]
-    return [_start(result, history.wave + 1, history, budget) for result in history.waiting[:size]]
+    wave = [result.experiment for result in history.waiting[:size]]
+    for place, experiment in enumerate(wave):
+        if experiment.sweeps:
+            grid = sweeping.Grid(experiment, history)
+            if points := grid.next_points(budget, slots):
+                wave = points
+                break
+            wave[place] = grid.with_winner()
+    return [_start(experiment, history.wave + 1, history, budget) for experiment in wave]
 
 
-def _start(waiting: Result, wave: int, history: History, budget: Budget) -> Start:
-    experiment = waiting.experiment.but(wave=wave)
-    if experiment.purpose not in ("gain", "probe"):
+def _start(waiting: Experiment, wave: int, history: History, budget: Budget) -> Start:
+    experiment = waiting.but(wave=wave)
+    if experiment.purpose not in ("gain", "probe", "point"):
         return Start(experiment)
-    live = waiting.live and not experiment.parts
+    live = Result(experiment=experiment).live and not (experiment.parts or experiment.withdrawn)
     return Start.on_top(experiment, history.parents(live), history, budget)
 
 

@@ -1,9 +1,10 @@
 """One search: ask the advisor, and keep what survives the checks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from autoosd.agent import plans
 from autoosd.agent.advisor import Advisor, SearchContext
 from autoosd.agent.catalog_advisor import CatalogAdvisor, ranked
 from autoosd.build.kconfig.config import Config
@@ -11,8 +12,8 @@ from autoosd.build.kconfig.keep import KeepList
 from autoosd.build.kconfig.tree import Menu, Resolver
 from autoosd.change import BUILD, Change, Refusal
 from autoosd.experiment import Costs
+from autoosd.knobs import domain
 from autoosd.knobs.constraints import Constraints
-from autoosd.knobs.gate import act
 from autoosd.knobs.kinds import stage_of
 from autoosd.knobs.lessons import Lesson
 from autoosd.knobs.policy import Policy
@@ -53,36 +54,38 @@ def new_context(
     inherited: Sequence[Change] = (),
     forecaster: Forecaster | None = None,
     constraints: Constraints | None = None,
+    domains: Mapping[str, str] | None = None,
 ) -> SearchContext:
     """Return the context of a first round. Without a resolver, no symbol is offered."""
     tree = resolver.tree(base) if resolver else Menu(title="Linux")
     keep = KeepList(tree, base, settings.build.keep, in_use)
     policy = Policy(settings.security, tree, base)
     constraints = (constraints or Constraints()).giving_up(settings.champion.give_up)
+    narrowed = {knob: domain.parse(spec) for knob, spec in (domains or {}).items()}
+    forecaster = forecaster or Forecaster()
     return SearchContext(
         objective=settings.campaign.objective,
         seed=settings.campaign.seed,
         config=base,
         tree=tree,
-        rules=Rules(keep, policy, lessons, inherited, forecaster or Forecaster(), constraints),
+        rules=Rules(keep, policy, lessons, inherited, forecaster, constraints, narrowed),
         resolver=resolver,
         stages=[stage for stage in settings.campaign.stages if resolver or stage != BUILD],
         in_use=in_use,
     )
 
 
-def candidate(context: SearchContext, changes: Sequence[Change]) -> Candidate:
+def candidate(
+    context: SearchContext, changes: Sequence[Change], groups: Sequence[Collection[str]] = ()
+) -> Candidate:
     """Pass changes through the gate, which is the one way to something that may be tried."""
-    possible = [change for change in changes if stage_of(change) in context.stages]
-    outcome = act(context.config, possible, context.resolver, context.rules)
-    why = "that kind of knob is not tuned here"
-    refused = [Refusal(change=change, why=why) for change in changes if change not in possible]
+    outcome = plans.admit(context, changes, groups)
     effects = outcome.effects(context.config)
     classes = {change.knob: context.rules.policy.classify(change, effects) for change in effects}
     return Candidate(
         outcome.changes,
         outcome.config,
-        [*refused, *outcome.refused],
+        outcome.refused,
         Costs(
             defences=[knob for knob, found in classes.items() if found == "defence"],
             unclassified=[knob for knob, found in classes.items() if found == "unclassified"],
@@ -92,10 +95,13 @@ def candidate(context: SearchContext, changes: Sequence[Change]) -> Candidate:
 
 
 def propose(advisor: Advisor, context: SearchContext) -> Candidate:
-    """Ask the advisor for a round of changes, and pass them through the gate."""
+    """Ask the advisor for a round, and pass all its changes through the gate as one candidate."""
     advice = advisor.advise(context)
-    result = candidate(context, advice.changes)
-    return replace(result, refused=[*advice.refused, *result.refused])
+    checked = [plans.check(context, plan) for plan in advice.plans]
+    planned = [change for each in checked for change in each.plan.changes]
+    result = candidate(context, [*planned, *advice.changes])
+    refused = [refusal for each in checked for refusal in each.refused]
+    return replace(result, refused=[*advice.refused, *refused, *result.refused])
 
 
 def trading(context: SearchContext, knob: str) -> SearchContext:

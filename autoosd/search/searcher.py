@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from autoosd.agent import plans
 from autoosd.agent.advisor import Advisor, Failure, SearchContext
 from autoosd.build.kconfig.config import Config
 from autoosd.build.kconfig.tree import Resolver
 from autoosd.change import BUILD, STAGES, Change, Refusal, Stage
 from autoosd.errors import one_line
-from autoosd.experiment import Costs, Experiment, Observation, Purpose, Result, SearchState
+from autoosd.experiment import Costs, Experiment, Observation, Plan, Purpose, Result, SearchState
 from autoosd.host.journal import Event
 from autoosd.knobs.constraints import Constraints
 from autoosd.knobs.gate import ALREADY, why_inert
@@ -49,6 +50,7 @@ class Target:
     constraints: Constraints = field(default_factory=Constraints)
     forecaster: Forecaster = field(default_factory=Forecaster)
     runtime: Mapping[str, str] = field(default_factory=dict)
+    domains: Mapping[str, str] = field(default_factory=dict)  # as the machine narrows them
     survey: Survey = field(default_factory=Survey)
     lessons: Sequence[Lesson] = ()
 
@@ -73,26 +75,34 @@ class Searcher:
     say: Callable[[Event, str], None]
 
     def propose(self, step: Propose, advisor: Advisor) -> Update:
-        """Ask for a round of advice, and queue an experiment for each stage, the cheapest first."""
-        context = self.advice_context()
+        """Ask for a round of advice, and queue its plans, and then its other changes by stage."""
+        context = replace(self.advice_context(), builds_left=step.builds)
         if not step.builds:
             context = replace(context, stages=[stage for stage in context.stages if stage != BUILD])
         self.say(Event.PROPOSING, f"asking the {advisor.name} what to try")
         unusable = advisor.usage.unusable_replies
-        advised = proposal.propose(advisor, context)
+        advice = advisor.advise(context)
         if unusable := advisor.usage.unusable_replies - unusable:
             self.say(Event.NOTICE, f"{unusable} replies were unusable; see `autoosctl exchanges`")
+        wanted, refused = [], list(advice.refused)
+        for plan in advice.plans:
+            checked = plans.check(context, plan)
+            refused += checked.refused
+            if checked.plan.groups or checked.plan.sweeps:
+                wanted.append(_experiment(checked.plan, advisor.name, context.rules.inherited))
+        advised = proposal.candidate(context, advice.changes)
         parts = (at_stage(advised.changes, stage) for stage in STAGES)
-        wanted = [Experiment(advisor=advisor.name, own=part) for part in parts if part]
+        wanted += [Experiment(advisor=advisor.name, own=part) for part in parts if part]
         if self.settings.security.policy == "price":
             context = replace(
-                self._advice_context(self.target.baseline, None), stages=context.stages
+                self._advice_context(self.target.baseline, []), stages=context.stages
             )
             for priced in itertools.islice(proposal.priced(context), _PRICES_PER_ROUND):
                 wanted.append(Experiment(purpose="price", advisor="security policy", own=priced))
-        unaffordable = [each for each in wanted if at_stage(each.own, BUILD)][step.builds :]
+        unaffordable = [each for each in wanted if _needs_build(each)][step.builds :]
         wanted = [each for each in wanted if each not in unaffordable]
-        return self._queue(wanted, advised.refused, self._base(), advisor.name)
+        update = self._queue(wanted, [*refused, *advised.refused], self._base(), advisor.name)
+        return replace(update, state=update.state.but(notes=advice.notes or update.state.notes))
 
     def take_given(self, changes: Sequence[Change], purpose: Purpose, whole: bool) -> Update:
         """Queue one experiment with the user's or the hub's changes, in place of advice."""
@@ -166,7 +176,7 @@ class Searcher:
 
     def advice_context(self) -> SearchContext:
         """Return what an advisor would be shown for the next round."""
-        return self._advice_context(self._base(), self.history.champion(live=False))
+        return self._advice_context(self._base(), _inherited(self.history.parents(live=False)))
 
     def _base(self) -> str | None:
         """Return the saved config that new changes go on."""
@@ -186,12 +196,13 @@ class Searcher:
             inherited,
             target.forecaster,
             target.constraints,
+            target.domains,
         )
         return replace(context, stages=[s for s in context.stages if s in target.stages])
 
-    def _advice_context(self, base: str | None, best: Result | None) -> SearchContext:
-        context = self._gate_context(base, best.changes if best else ())
-        state, results = self.history.state, self.history.results
+    def _advice_context(self, base: str | None, inherited: Sequence[Change]) -> SearchContext:
+        context, state = self._gate_context(base, inherited), self.history.state
+        results = [r for r in self.history.results if r.experiment.purpose != "point"]
         passed_over = {change.assignment for r in results for change in r.experiment.own}
         if state.refused_on == base:  # what olddefconfig undid on one config may hold on another
             passed_over |= {refusal.change.assignment for refusal in state.refused}
@@ -203,16 +214,29 @@ class Searcher:
             runtime=self.target.runtime,
             passed_over=passed_over,
             refused=state.refused,
-            survey=self.target.survey,
+            survey=self._survey(),
+            results=results,
+            champion=self.history.champion(),
+            notes=state.notes,
+            trials_left=self._room(),
         )
+
+    def _survey(self) -> Survey:
+        """Return the survey, with the champion's profile in place of stock's once there is one."""
+        survey, best = self.target.survey, self.history.champion()
+        profile = best.observation.profile if best else None
+        return survey.but(profile=profile, hot_spots=profile.summary()) if profile else survey
+
+    def _room(self) -> int:
+        """Return how many more experiments the budget lets it queue."""
+        return max(self.settings.campaign.trials - sum(r.counts for r in self.history.results), 0)
 
     def _queue(
         self, wanted: list[Experiment], refused: Sequence[Refusal], base: str | None, advisor: str
     ) -> Update:
         history, queued = self.history, []
-        room = self.settings.campaign.trials - sum(result.counts for result in history.results)
-        for experiment in wanted[: max(room, 0)]:
-            if at_stage(experiment.own, BUILD):
+        for experiment in wanted[: self._room()]:
+            if _needs_build(experiment):
                 # Its config as it would be now, so that a builder works during earlier trials.
                 parents = history.parents(live=False) if experiment.purpose == "gain" else ()
                 ahead = self._gated(Start(experiment, parents))[0].experiment
@@ -233,15 +257,21 @@ class Searcher:
 
     def _gated(self, step: Start) -> tuple[Result, list[Refusal]]:
         """Return the experiment as it can be run, or as having ended if nothing of it is left."""
-        experiment, own_knobs = step.experiment, {change.knob for change in step.experiment.own}
-        inherited: list[Change] = []
-        for parent in step.parents:
-            taken = {*own_knobs, *(change.knob for change in inherited)}
-            inherited = [*(c for c in parent.changes if c.knob not in taken), *inherited]
+        experiment, parents = step.experiment, step.parents
+        taken = [c for c in _inherited(parents) if c.knob not in _knobs(experiment.own)]
+        inherited = [change for change in taken if change.assignment not in experiment.withdrawn]
+        withdrawn = {*experiment.withdrawn, *(a for p in parents for a in p.experiment.withdrawn)}
+        withdrawn.difference_update(change.assignment for change in experiment.own)
+        experiment = experiment.but(withdrawn=sorted(withdrawn))
+        if inherited != taken:
+            # The champion's kernel and costs no longer fit, so it is made anew, as a trim is.
+            experiment = experiment.but(own=[*inherited, *experiment.own])
+            inherited, parents = [], ()
+        own_knobs = _knobs(experiment.own)
         if at_stage(experiment.own, BUILD) and self.target.baseline:
             experiment, found = self._with_new_kernel(experiment, inherited)
         else:
-            experiment, found = self._on_parents_kernel(experiment, inherited, step.parents)
+            experiment, found = self._on_parents_kernel(experiment, inherited, parents)
         refused = [refusal for refusal in found.refused if refusal.change.knob in own_knobs]
         dropped = [
             change for change in inherited if change.knob not in _knobs(experiment.inherited)
@@ -303,7 +333,7 @@ class Searcher:
     ) -> Candidate:
         if experiment.own and self._is_priced(experiment):
             context = proposal.trading(context, experiment.own[0].knob)
-        return proposal.candidate(context, [*inherited, *experiment.own])
+        return proposal.candidate(context, [*inherited, *experiment.own], experiment.groups)
 
     def _is_priced(self, experiment: Experiment) -> bool:
         """Whether its first change may lower a defence, since it is only ever measured.
@@ -313,6 +343,33 @@ class Searcher:
         is_hubs_trial = experiment.purpose == "sample" and not experiment.whole
         prices = self.settings.security.policy == "price"
         return experiment.purpose == "price" or (is_hubs_trial and prices)
+
+
+def _experiment(plan: Plan, advisor: str, inherited: Sequence[Change]) -> Experiment:
+    withdraws = {knob for group in plan.groups for knob in group.withdraws}
+    return Experiment(
+        advisor=advisor,
+        own=plan.changes,
+        hypothesis=plan.hypothesis,
+        expected=plan.expected,
+        groups=[[*(change.knob for change in g.changes), *g.withdraws] for g in plan.groups],
+        withdrawn=[change.assignment for change in inherited if change.knob in withdraws],
+        sweeps=plan.sweeps,
+    )
+
+
+def _needs_build(experiment: Experiment) -> bool:
+    return bool(at_stage([*experiment.own, *map(Change.parse, experiment.withdrawn)], BUILD))
+
+
+def _inherited(parents: Sequence[Result]) -> list[Change]:
+    """Return the parents' changes, less those that one has withdrawn. The first parent's win."""
+    withdrawn = {assignment for parent in parents for assignment in parent.experiment.withdrawn}
+    inherited: list[Change] = []
+    for parent in parents:
+        kept = (change for change in parent.changes if change.assignment not in withdrawn)
+        inherited = [*(c for c in kept if c.knob not in _knobs(inherited)), *inherited]
+    return inherited
 
 
 def _knobs(changes: Sequence[Change]) -> set[str]:
