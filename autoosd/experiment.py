@@ -3,6 +3,7 @@
 A board and the hub both store them, so a change here is a change of both stored formats.
 """
 
+from collections.abc import Sequence
 from typing import Literal
 
 from autoosd.bench.metrics import Shift
@@ -57,6 +58,12 @@ class Sweep(Frozen):
     high: int | None = None
     values: list[str] = []
     present: str | None = None  # the value that the knob has if it is left alone
+    stock: str | None = None  # which differs from that if the champion changes it
+
+
+def runs_for(sweeps: Sequence[Sweep], most: int) -> int:
+    """Return how many runs these sweeps get: two for each value, within a limit."""
+    return min(2 * sum(len(sweep.values) for sweep in sweeps), most)
 
 
 class Expectation(Frozen):

@@ -36,6 +36,9 @@ class CampaignSettings(Model):
     failure, and completing the champion, may build more."""
     trim_trials: int = Field(default=4, ge=0)
     """Trials at the end that [remove the champion's useless changes](measurement.md#trimming)."""
+    sweep_runs: int = Field(default=48, ge=0, le=500)
+    """The most runs that [a sweep](agent.md#sweeps) takes to find the best values in its ranges.
+    They are not counted as trials. With 0, nothing is swept."""
     seed: int = 0
     """Another number gives another search."""
     sysctl: bool = True

@@ -112,7 +112,8 @@ class FakeBoard:
         self.refuses = lambda setting: False
         self.before_effect = lambda: None
         self.stock = STOCK
-        self.kernels, self.runtime = {}, {}
+        self.kernels, self.runtime, self.narrowed = {}, {}, {}
+        self.profile = lambda words: None
         self.modules = {}  # of each kernel, as the fake builder's bundle names them; None for all
         self.in_use, self.administered = {}, {}
         self.entered = []
@@ -185,8 +186,9 @@ class FakeBoard:
     def blocker(self, reboots: bool = True) -> Blocker | None:
         return self.in_the_way() if reboots or not self.blocks_only_reboots else None
 
-    def survey(self) -> Survey:
-        return Survey(hardware=["2 processors"], hot_spots=["copy_page 9%"])
+    def survey(self, profiled: bool) -> Survey:
+        profile = self.profile(self.words) if profiled else None
+        return Survey(hardware=["2 processors"], hot_spots=["copy_page 9%"], profile=profile)
 
     def context(self) -> Snapshot:
         return Snapshot(entries=self.entries | dict.fromkeys(self.sysctls(), ""))
@@ -196,6 +198,9 @@ class FakeBoard:
 
     def runtime_values(self) -> dict[str, str]:
         return self.runtime
+
+    def domains(self) -> dict[str, str]:
+        return self.narrowed
 
     def constraints(self, stock_cmdline: str, stock_release: str) -> Constraints:
         return Constraints.of(self.in_use, self.administered, cmdline.knobs(stock_cmdline))

@@ -33,7 +33,9 @@ def admit(
     context: SearchContext, changes: Sequence[Change], groups: Sequence[Collection[str]] = ()
 ) -> gate.Outcome:
     """Pass changes through the gate. A refused one takes the other knobs of its group along."""
-    refused = [Refusal(change=c, why=_NOT_TUNED) for c in changes if stage_of(c) not in context.stages]
+    refused = [
+        Refusal(change=c, why=_NOT_TUNED) for c in changes if stage_of(c) not in context.stages
+    ]
     left = [change for change in changes if stage_of(change) in context.stages]
     outcome = None
     while True:
@@ -139,7 +141,7 @@ def _filled(
         raise _Refused(_NOT_TUNED)
     if earlier and stage != stage_of(Change(knob=earlier[0].knob, new="")):
         raise _Refused("runtime values and boot parameters are not swept in one experiment")
-    if any(other.knob == knob.name for other in (*earlier, *fixed)):
+    if knob.name in (*(other.knob for other in earlier), *(change.knob for change in fixed)):
         raise _Refused("the experiment sets or sweeps it already")
     if len(earlier) >= MOST_SWEEPS or len(sweep.values) > MOST_VALUES:
         raise _Refused(f"at most {MOST_SWEEPS} knobs are swept, over {MOST_VALUES} values each")
@@ -147,7 +149,11 @@ def _filled(
     if any(domain.accept(text) is None for text in (*sweep.values, *map(str, bounds))):
         raise _Refused(f"it takes {domain}")
     if len(bounds) == 2 and not sweep.values:
-        values = [value for value in Range(*bounds).levels() if domain.accept(value) is not None]
+        values = [
+            value
+            for value in Range(bounds[0], bounds[1]).levels()
+            if domain.accept(value) is not None
+        ]
     elif bounds and isinstance(domain, Range) and not sweep.values:
         ends = (domain.low, bounds[0]) if sweep.low is None else (bounds[0], domain.high)
         values = Range(*ends).levels()
@@ -155,7 +161,8 @@ def _filled(
         values = sweep.values or ([] if domain == Range() else domain.levels()[:MOST_VALUES])
     values = list(dict.fromkeys(domain.accept(value) or "" for value in values))
     whys = {value: context.rules.objection(Change(knob=knob.name, new=value)) for value in values}
-    present = knob.value or None
-    if not (allowed := [value for value in values if not whys[value] and value != present]):
+    present, stock = knob.value or None, (context.runtime or {}).get(knob.name)
+    allowed = [value for value in values if not whys[value] and value not in (present, stock)]
+    if not allowed:
         raise _Refused(next(filter(None, whys.values()), "name other values, or a range, for it"))
-    return Sweep(knob=knob.name, values=allowed, present=present)
+    return Sweep(knob=knob.name, values=allowed, present=present, stock=stock)

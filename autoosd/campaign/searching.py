@@ -84,8 +84,6 @@ class BoardSearch:
         """Look at the machine, and return what takes the next step."""
         setup, facts = campaign.setup, self.board.facts
         self.store.note(constraints := facts.constraints(setup.cmdline, setup.stock.release))
-        if self.settings.llm and not campaign.survey and campaign.request.purpose == "tune":
-            campaign.survey = self.board.bench.survey()
         known = lessons.load(self.store.directory).for_kernel(setup.stock.release)
         surprises = [(lesson.changes, lesson.lost) for lesson in known if lesson.lost]
         ignored = self.settings.health.ignore
@@ -102,6 +100,7 @@ class BoardSearch:
                 facts.context(), setup.drivers, surprises, ignored, constraints.administered
             ),
             runtime=facts.runtime_values(),
+            domains=facts.domains(),
             survey=campaign.survey or Survey(),
             lessons=known,
         )
@@ -123,7 +122,7 @@ class BoardSearch:
         (step,) = next_experiments(searcher.history, budget, slots=1)
         if isinstance(step, Propose):
             if request.purpose == "tune":
-                return searcher.propose(step, self.advisor())
+                return self._surveyed(campaign, searcher).propose(step, self.advisor())
             is_sample = request.purpose == "sample"
             return searcher.take_given(
                 request.given, "sample" if is_sample else "gain", request.whole
@@ -149,12 +148,22 @@ class BoardSearch:
             campaign.note = f"it was to complete trial {request.completes}"
         return Update(campaign.search)
 
+    def _surveyed(self, campaign: Campaign, searcher: Searcher) -> Searcher:
+        """Take stock's profile, once the machine may run its benchmark."""
+        if not (campaign.survey and campaign.survey.profile):
+            may_run = not self.board.policy.blocker(reboots=False)
+            campaign.survey = self.board.bench.survey(profiled=may_run)
+        return replace(searcher, target=replace(searcher.target, survey=campaign.survey))
+
     def _as_trial(self, campaign: Campaign, result: Result, searcher: Searcher) -> Trial:
         experiment = result.experiment.but(campaign=campaign.id)
         trial = Trial(experiment=experiment, observation=result.observation)
         if queued := searcher.history.by_id.get(result.id):
             assert isinstance(queued, Trial)
             trial.seconds = queued.seconds
+        for other in searcher.history.results if experiment.point_of else ():
+            if isinstance(other, Trial) and other.experiment.point_of == experiment.point_of:
+                trial.reference = trial.reference or other.reference
         builds_ahead = trial.phase == "queued" and not experiment.whole
         if builds_ahead and experiment.config and campaign.baseline:
             # A builder can start on these while earlier trials run.

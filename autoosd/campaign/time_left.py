@@ -6,6 +6,7 @@ from autoosd.campaign import estimate
 from autoosd.campaign.estimate import Pace
 from autoosd.change import BUILD, RUNTIME
 from autoosd.deploy.whole import Needs
+from autoosd.experiment import runs_for
 from autoosd.knobs.kinds import at_stage
 from autoosd.settings import Settings
 from autoosd.trial.records import Campaign, Trial, hours_of
@@ -57,6 +58,10 @@ def _rest_of(trial: Trial, settings: Settings, pace: Pace) -> float:
         is_screening = bench.screen and trial.experiment.is_screened
         planned = kernels * (bench.screen_boots if is_screening else bench.boots)
     confirming = kernels * bench.boots * _CONFIRMED if is_screening else 0
+    if trial.experiment.purpose == "point":
+        confirming = 0
+    elif trial.phase == "queued":
+        planned += runs_for(trial.experiment.sweeps, settings.campaign.sweep_runs)
     seconds = planned * (pace.screening if is_screening else pace.measuring)
     seconds += confirming * pace.measuring
     if not trial.live:

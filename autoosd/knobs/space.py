@@ -2,10 +2,21 @@
 
 from collections.abc import Mapping
 
+from autoosd.knobs import catalog
 from autoosd.knobs.catalog import entries
 from autoosd.knobs.domain import Choices, Domain, Knob
 from autoosd.knobs.kind import KernelFacts
 from autoosd.knobs.kinds.kconfig import knob_of
+
+
+def runtime_values() -> dict[str, str]:
+    """Read the runtime knobs that this machine has."""
+    return catalog.runtime_values()
+
+
+def domains() -> dict[str, str]:
+    """Return what this machine allows for each knob."""
+    return {}
 
 
 def knobs(

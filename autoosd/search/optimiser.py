@@ -77,7 +77,9 @@ class Fit:
         totals, counts = self._totals(number, residuals), self._counts[number]
         smoothed = zip(self._axes[number].smooth(totals), self._support[number], strict=True)
         curve = [total / (support + 1) for total, support in smoothed]
-        return sum(c * (2 * t - n * c) for c, t, n in zip(curve, totals, counts, strict=True)), curve
+        return sum(
+            c * (2 * t - n * c) for c, t, n in zip(curve, totals, counts, strict=True)
+        ), curve
 
     def _boost(self, residuals: list[float]) -> None:
         for _ in range(_FITTING_STEPS):

@@ -85,8 +85,9 @@ class Searcher:
         if unusable := advisor.usage.unusable_replies - unusable:
             self.say(Event.NOTICE, f"{unusable} replies were unusable; see `autoosctl exchanges`")
         wanted, refused = [], list(advice.refused)
+        may_sweep = self.settings.campaign.sweep_runs > 0
         for plan in advice.plans:
-            checked = plans.check(context, plan)
+            checked = plans.check(context, plan if may_sweep else plan.but(sweeps=[]))
             refused += checked.refused
             if checked.plan.groups or checked.plan.sweeps:
                 wanted.append(_experiment(checked.plan, advisor.name, context.rules.inherited))
@@ -94,9 +95,7 @@ class Searcher:
         parts = (at_stage(advised.changes, stage) for stage in STAGES)
         wanted += [Experiment(advisor=advisor.name, own=part) for part in parts if part]
         if self.settings.security.policy == "price":
-            context = replace(
-                self._advice_context(self.target.baseline, []), stages=context.stages
-            )
+            context = replace(self._advice_context(self.target.baseline, []), stages=context.stages)
             for priced in itertools.islice(proposal.priced(context), _PRICES_PER_ROUND):
                 wanted.append(Experiment(purpose="price", advisor="security policy", own=priced))
         unaffordable = [each for each in wanted if _needs_build(each)][step.builds :]

@@ -3,14 +3,13 @@
 import math
 
 from autoosd.change import STAGES, Change
-from autoosd.experiment import Experiment, Result, Sweep
+from autoosd.experiment import Experiment, Result, Sweep, runs_for
 from autoosd.knobs.domain import Range
 from autoosd.knobs.kinds import stage_of
 from autoosd.search import optimiser
 from autoosd.search.history import Budget, History
 from autoosd.search.optimiser import Axis, Point, Run
 
-_RUNS_PER_VALUE = 2
 _MOST_FAILURES = 3  # each may have cost a reset
 _SHARE_OF_HOURS = 0.8  # the rest is left for confirming the winner
 
@@ -25,7 +24,9 @@ class Grid:
             Axis(len(levels), levels.index(None), _is_ordered(sweep))
             for sweep, levels in zip(experiment.sweeps, self._levels, strict=True)
         ]
-        self._runs = [self._run(r) for r in history.results if r.experiment.point_of == experiment.id]
+        self._runs = [
+            self._run(r) for r in history.results if r.experiment.point_of == experiment.id
+        ]
 
     def _run(self, result: Result) -> Run:
         values = {change.knob: change.new for change in result.experiment.own}
@@ -38,16 +39,17 @@ class Grid:
 
     def _changes(self, point: Point, reason: str) -> list[Change]:
         return [
-            Change(knob=sweep.knob, old=sweep.present, new=value, reason=reason)
-            for sweep, levels, level in zip(self._experiment.sweeps, self._levels, point, strict=True)
+            Change(knob=sweep.knob, old=sweep.stock, new=value, reason=reason)
+            for sweep, levels, level in zip(
+                self._experiment.sweeps, self._levels, point, strict=True
+            )
             if (value := levels[level]) is not None
         ]
 
     def next_points(self, budget: Budget, slots: int) -> list[Experiment]:
         """Return the points to run now, or none if it is time for the winner."""
         experiment, runs = self._experiment, self._runs
-        values = sum(len(sweep.values) for sweep in experiment.sweeps)
-        left = min(budget.sweep_runs, _RUNS_PER_VALUE * values) - len(runs)
+        left = runs_for(experiment.sweeps, budget.sweep_runs) - len(runs)
         is_late = self._history.hours >= _SHARE_OF_HOURS * budget.hours
         if left <= 0 or is_late or sum(run.score is None for run in runs) >= _MOST_FAILURES:
             return []

@@ -160,8 +160,8 @@ class Bench(Protocol):
     def measure(self, suite: SuiteName, image: str | None) -> Sample:
         """Measure the running kernel and its costs, with those of its `image` if just booted."""
 
-    def survey(self) -> Survey:
-        """Describe the hardware, and where the kernel spends the benchmark's time."""
+    def survey(self, profiled: bool) -> Survey:
+        """Describe the hardware. If `profiled`, run the benchmark too, and see where time goes."""
 
 
 class RebootPolicy(Protocol):
@@ -184,7 +184,10 @@ class Facts(Protocol):
         """Return what a health check asks for, with the sysctls and what depends on what."""
 
     def runtime_values(self) -> dict[str, str]:
-        """Return the present values of the catalog's runtime knobs."""
+        """Return the present values of the runtime knobs that may be tuned."""
+
+    def domains(self) -> dict[str, str]:
+        """Return the values that each knob can take here, as knobs/domain.py writes them."""
 
     def constraints(self, stock_cmdline: str, stock_release: str) -> Constraints:
         """Find the features in use, and the administrator's settings."""

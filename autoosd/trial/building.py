@@ -41,13 +41,16 @@ class Building:
 
     @property
     def _is_screened(self) -> bool:
-        return self.trial.experiment.is_screened and self.bench.screen
+        experiment = self.trial.experiment
+        return experiment.is_screened and (self.bench.screen or experiment.purpose == "point")
 
     def _schedule(self, roles: list[Role]) -> list[Role]:
         experiment, request = self.trial.experiment, self.campaign.request
         if experiment.purpose == "probe":
             failed = self.store.trial(experiment.corrects or 0)
             return state_machine.probe_schedule(failed) if failed else ["candidate"]
+        if experiment.purpose == "point":
+            return ["candidate"] if self.trial.reference else ["stock", "candidate"]
         if self._is_screened:
             return state_machine.schedule(roles, self.bench.screen_boots)
         # Every other lease goes backwards, so that a board's warming up cancels out.

@@ -3,7 +3,7 @@
 from autoosd.bench import stages
 from autoosd.bench.costs import BOOT, IMAGE
 from autoosd.bench.metrics import broken_guards, shifts
-from autoosd.bench.verdict import compare
+from autoosd.bench.verdict import Comparison, compare
 from autoosd.settings import BenchSettings
 from autoosd.trial import state_machine
 from autoosd.trial.records import Trial
@@ -15,6 +15,12 @@ def judge(trial: Trial, bench: BenchSettings) -> None:
         trial.end("passed")
         return
     stock, candidate = trial.samples("stock"), trial.samples("candidate")
+    if trial.experiment.purpose == "point":
+        trial.reference = trial.reference or stock[0].score
+        ratio = candidate[0].score / trial.reference
+        trial.observe(screening=Comparison(verdict="unsure", ratio=ratio))
+        trial.end("measured")
+        return
     baseline, margin = trial.samples("baseline") or stock, bench.margin_percent
     trial.observe(metrics=shifts(stock, candidate))
     if trial.measured > trial.screened:

@@ -33,6 +33,7 @@ class Request(Frozen):
     whole: bool = False  # it is to be promoted
     completes: int | None = None  # the trial that is to be completed, and then promoted
     approved: bool = False  # with its unclassified changes
+    profiled: bool = False  # the hub wants the candidate's profile
 
 
 class Setup(Frozen):
@@ -101,6 +102,7 @@ class Trial(Result):
     incomplete: str = ""  # why the last try at completing it came to nothing
     schedule: list[Role] = []
     screened: int = 0  # so many boots at the start of the schedule only decide whether to go on
+    reference: float | None = None  # for a point, stock's score as an earlier point measured it
     boots: list[Boot] = []
     before: Snapshot | None = None  # what a healthy boot must bring back
     forecast: Forecast | None = None
@@ -120,7 +122,8 @@ class Trial(Result):
     def wants_baseline(self) -> bool:
         """Whether stock, rebuilt, is measured beside it if that can be had."""
         experiment = self.experiment
-        return bool(experiment.config) and not experiment.whole and experiment.purpose != "probe"
+        is_judged = experiment.purpose not in ("probe", "point")
+        return bool(experiment.config) and not experiment.whole and is_judged
 
     @property
     def needs_baseline(self) -> bool:

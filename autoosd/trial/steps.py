@@ -14,7 +14,7 @@ from autoosd.host.journal import Event, report
 from autoosd.host.process import ProgramError
 from autoosd.kexec.reboot import NONCE_PARAMETER
 from autoosd.knobs.kinds import at_stage, launch_of
-from autoosd.machine import health_check
+from autoosd.machine import health_check, profiler
 from autoosd.settings import Settings, SuiteName
 from autoosd.trial import state_machine, wording
 from autoosd.trial.board import Board
@@ -126,6 +126,9 @@ class Steps:
         """Apply the candidate's runtime values, and check the machine's health."""
         trial, checking = self.trial, health_check.longest_seconds(self.settings.health)
         running = choose_suite(self.settings, self._suite).seconds
+        if self._is_profiled:
+            running += choose_suite(self.settings, self.settings.screen_suite).seconds
+            running += profiler.OWN_SECONDS
         measuring = self.settings.bench.quiet_seconds + running + checking
         if trial.boots[-1].role == "candidate":
             self._apply_changes(undo_after=checking + measuring if trial.live else None)
@@ -198,6 +201,8 @@ class Steps:
             with self._timed("measure"):
                 image = None if self.trial.live else self.trial.kernels[boot.role].image
                 sample = self.board.bench.measure(self._suite, image)
+                if self._is_profiled:  # in a run of its own, since perf slows the workload
+                    self.trial.observe(profile=self.board.bench.survey(profiled=True).profile)
         except BusyError as error:
             if self._is_healthy(sick):  # a kernel in trouble looks busy
                 self._void(str(error))
@@ -219,6 +224,15 @@ class Steps:
             self._report(
                 Event.CONFIRMING, "the candidate looks faster, so more boots will confirm that"
             )
+
+    @property
+    def _is_profiled(self) -> bool:
+        """Whether this is the last boot of a candidate that the next advice may build on."""
+        trial, request = self.trial, self.campaign.request
+        may_be_crowned = request.purpose == "tune" and trial.experiment.purpose == "gain"
+        wanted = request.profiled or (may_be_crowned and not trial.is_screening)
+        is_last = "candidate" not in trial.schedule[trial.measured + 1 :]
+        return wanted and is_last and trial.boots[-1].role == "candidate"
 
     @property
     def _suite(self) -> SuiteName:
@@ -277,6 +291,8 @@ class Steps:
                 wording.reason(trial),
             ]
             said = "; ".join(filter(None, facts)) or "this part of the changes works"
+            if trial.experiment.point_of and (score := trial.observation.screening):
+                said = f"{score.ratio - 1:+.1%} in one run, for trial {trial.experiment.point_of}"
             report(
                 Event.TRIAL_ENDED,
                 f"trial {trial.id} {trial.outcome}: {said}",

@@ -16,7 +16,7 @@ from autoosd.errors import AutoosdError
 from autoosd.host import cmdline, files, hardware, kernel
 from autoosd.kexec import image, reboot
 from autoosd.kexec.image import Kernel
-from autoosd.knobs import catalog, runtime
+from autoosd.knobs import runtime, space
 from autoosd.knobs.constraints import Constraints
 from autoosd.machine import health, health_check, reboot_policy, snapshot, survey, system
 from autoosd.machine.reboot_policy import Blocker
@@ -188,8 +188,12 @@ class _Bench:
         sample.add_costs(spent)
         return sample
 
-    def survey(self) -> Survey:
-        return survey.take(suites.choose_suite(self._settings, self._settings.screen_suite).run)
+    def survey(self, profiled: bool) -> Survey:
+        if not profiled:
+            return survey.take(None)
+        suite = suites.choose_suite(self._settings, self._settings.screen_suite)
+        suite.prepare()
+        return survey.take(suite.run)
 
     def prepare(self) -> None:
         for name in {self._settings.suite, self._settings.screen_suite}:
@@ -219,7 +223,14 @@ class _Facts:
         return snapshot.for_forecasts()
 
     def runtime_values(self) -> dict[str, str]:
-        return catalog.runtime_values()
+        return space.runtime_values()
+
+    def domains(self) -> dict[str, str]:
+        return self._domains
+
+    @cached_property
+    def _domains(self) -> dict[str, str]:
+        return space.domains()
 
     def constraints(self, stock_cmdline: str, stock_release: str) -> Constraints:
         return Constraints.find(stock_cmdline, stock_release)

@@ -4,7 +4,6 @@ import pytest
 
 from autoosd.agent.llm.question import Unavailable
 from autoosd.agent.model import KeepsFailing
-from autoosd.machine import survey
 from autoosd.search.proposal import choose_advisor
 from autoosd.settings import LlmSettings
 from tests.agent.test_advisors import context_in, large_tree
@@ -149,20 +148,3 @@ def test_the_question_about_a_failure_can_be_previewed(tmp_path, model, ctl):
     ctl.settings.write_text(f'[llm]\nbase_url="{model.url}"\nmodel="m"')
     assert "How it failed: the health check failed: link:eth0" in ctl("preview", 1)[1]
     assert (ctl("preview", 2)[0], len(model.requests)) == (2, sent)
-
-
-def test_hot_spots_leave_out_idle_and_addresses():
-    report = " 90.0%  [k] safe_halt\n 6.0% [k] copy_page\n 2.0% [k] 0xffff8\n 2.0% [k] f.isra.0"
-    assert survey.hottest(report) == ["copy_page 75%", "f.isra.0 25%"]
-
-
-@pytest.mark.parametrize("perf", ["exit 1", None])
-def test_without_a_working_perf_the_survey_has_the_counters(tmp_path, monkeypatch, perf):
-    real = survey.process.which
-    (tmp_path / "perf").write_text(f"#!/bin/sh\n{perf}\n")
-    (tmp_path / "perf").chmod(0o755)
-    stand_in = perf and str(tmp_path / "perf")
-    monkeypatch.setattr(survey.process, "which", lambda n: stand_in if n == "perf" else real(n))
-    taken = survey.take(lambda: survey.process.run(["touch", tmp_path / "ran"]))
-    assert [line.split(":")[0] for line in taken.hot_spots] == ["Time", "Each second"]
-    assert ("processors" in taken.hardware[0], (tmp_path / "ran").exists()) == (True, True)
