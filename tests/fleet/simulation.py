@@ -81,7 +81,8 @@ class Fleet:
         self.hub, self.noise, self.step, self.chance = hub, noise, step, random.Random(seed)
         self.gain, self.breaks = lambda names: 1.0, lambda names, board: False
         tables["campaign"] = {"trim_trials": 0, **tables.get("campaign", {})}
-        self.coordinator = Coordinator(hub, Settings.load(tables))
+        hub.settings = Settings.load(tables)
+        self.coordinator = Coordinator(hub)
         self.builders, self.built, self.most_down = [None] * builders, [], {}
         self.boards = []
         for number in range(boards):

@@ -221,7 +221,7 @@ def confirming_one_at_a_time(hub):
 def revive_hub(fleet, late):
     """After an hour, in which those boards have backed off as far as any does."""
     fleet.hub.now.time += 3600
-    fleet.coordinator = Coordinator(fleet.hub, fleet.coordinator.settings)
+    fleet.coordinator = Coordinator(fleet.hub)
     for board in late:
         board.back_at = fleet.hub.now() + max(pause_after(1000, 5) for _ in range(200))
 

@@ -84,7 +84,8 @@ def stations(hub, url, tmp_path):
 
 
 def run(hub, stations, what):
-    coordinator = Coordinator(hub, Settings.load({"campaign": {"trials": 1, "trim_trials": 0}}))
+    hub.settings = Settings.load({"campaign": {"trials": 1, "trim_trials": 0}})
+    coordinator = Coordinator(hub)
     for _ in range(100):
         hub.now.time += 100
         coordinator.search()
@@ -143,7 +144,7 @@ def test_a_campaign_a_rollout_and_one_that_fails_on_its_canary(hub, stations, mo
 
     rollouts.roll_back_all(hub, "test")
     for _ in range(4):
-        Coordinator(hub, Settings()).steer()
+        Coordinator(hub).steer()
         for station in stations * 3:
             try:
                 station.step()
@@ -158,7 +159,7 @@ def test_a_board_keeps_its_own_policy_and_window_whatever_the_hub_says(hub, stat
         hub, "test", "", wire.RolloutRequest(changes=[Change.parse("cmdline:mitigations=off")])
     )
     for _ in range(8):
-        Coordinator(hub, Settings()).steer()
+        Coordinator(hub).steer()
         for station in stations:
             station.step()
     with hub.transaction() as db:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from autoosd.bench.verdict import Comparison
+from autoosd.change import Change
 from autoosd.experiment import Result, SearchState
 from autoosd.fleet.hub import classes, leases, operations
 from autoosd.fleet.hub.database import Hub, Refusal
@@ -31,6 +32,9 @@ class Trial(Result):
 
     built: bool = False
     boards: int = 0  # that have measured it
+    wanted: int = 0  # boards that are to measure it
+    started: float | None = None
+    ended: float | None = None
 
 
 class Campaign(Model):
@@ -44,13 +48,17 @@ class Campaign(Model):
     note: str = ""
     modules: list[str]
     baseline: str = ""  # the job that builds it
+    carries: int | None = None  # the rollout that it carries over to a new stock kernel
+    given: list[Change] = []  # the changes of that which it tries, in place of advice
     search: SearchState = SearchState()
     trials: list[Trial] = []
 
     def history(self, hub: Hub) -> History:
         """Return its results, under the hub's present security policy."""
         costs = {trial.id: trial.experiment.costs for trial in self.trials}
-        barred = {number for number in costs if untraded(costs[number].defences, hub.security)}
+        barred = {
+            number for number in costs if untraded(costs[number].defences, hub.settings.security)
+        }
         seconds = (self.paused_since or hub.now()) - self.started - self.paused_seconds
         return History(self.trials, self.search, seconds / 3600, barred)
 

@@ -19,7 +19,6 @@ from autoosd.fleet.hub.tables import fleet
 from autoosd.fleet.hub.tables import operations as table
 from autoosd.fleet.protocol import wire
 from autoosd.search.proposal import choose_advisor
-from autoosd.settings import Settings
 
 _SEARCH_SECONDS = 1800  # that a process may take over one, before another tries
 _RETRY_SECONDS = 60
@@ -31,13 +30,12 @@ class Coordinator:
     """Does the hub's periodic work: `steer` for leases, and `search` for what to try."""
 
     hub: Hub
-    settings: Settings
     advisor: Advisor | None = None
     _running_since: float | None = None
 
     def steer(self) -> None:
         """Judge the results that have come in, offer new leases, and expire old ones."""
-        hub, bench = self.hub, self.settings.bench
+        hub, bench = self.hub, self.hub.settings.bench
         with hub.alone() as db:
             # While the hub was down, no board could be heard. That is no sign of theirs.
             self._running_since = self._running_since or hub.now()
@@ -61,7 +59,7 @@ class Coordinator:
         for row in rows:
             record, slots = Campaign.load_json(row.record), max(min(cap, members[row.id]), 1)
             unbuilt = any(t.experiment.config and not (t.built or t.outcome) for t in record.trials)
-            is_due = unbuilt or next_steps(self.hub, self.settings, record, slots)
+            is_due = unbuilt or next_steps(self.hub, self.hub.settings, record, slots)
             if is_due and self._claim(row.id, _SEARCH_SECONDS, if_free=True):
                 self._claim(row.id, self._search(row, record, slots))
 
@@ -77,7 +75,7 @@ class Coordinator:
 
     def _advisor(self) -> Advisor:
         # A step starts again after each question to a builder, and must find its answers.
-        llm = self.settings.llm and self.settings.llm.but(cache=True)
+        llm = self.hub.settings.llm and self.hub.settings.llm.but(cache=True)
         self.advisor = self.advisor or choose_advisor(llm, self.hub.state_dir)
         return self.advisor
 
@@ -86,7 +84,7 @@ class Coordinator:
         hub, ended, pause = self.hub, None, 0.0
         with hub.transaction() as db:
             profile = classes.profile(db, row.board_class)
-            wants_builds = BUILD in profile.kinds and self.settings.campaign.kconfig
+            wants_builds = BUILD in profile.kinds and self.hub.settings.campaign.kconfig
             can_build = wants_builds and bool(jobs.toolchain(db, profile.target))
         facts = (
             row.board_class,
@@ -96,7 +94,7 @@ class Coordinator:
             can_build,
         )
         try:
-            ended = ClassSearch(hub, self.settings, *facts, record).run(slots)
+            ended = ClassSearch(hub, self.hub.settings, *facts, record).run(slots)
             record.note = (
                 f"no builder has Linux {profile.target}" if wants_builds > can_build else ""
             )

@@ -16,10 +16,11 @@ from autoosd.errors import AutoosdError, InputError, NewerFormat, one_line
 from autoosd.fleet.hub import tables
 from autoosd.fleet.protocol import signing
 from autoosd.host import files
-from autoosd.settings import SecuritySettings
+from autoosd.settings import Settings
 
 FORMAT_VERSION = 2
 _MIGRATION_LOCK = 0x6175746F
+_POSTGRESQL_DISK_FULL = "53100"
 
 
 class Refusal(AutoosdError):
@@ -36,17 +37,17 @@ def _tune_sqlite(connection: Any, _: object) -> None:
 
 
 class Hub:
-    """The hub's database, signing key and clock. Opening it migrates the database."""
+    """The hub's database, settings, signing key and clock. Opening it migrates the database."""
 
     def __init__(
         self,
         state_dir: Path,
         url: str = "",
         now: Callable[[], float] = time.time,
-        security: SecuritySettings | None = None,
+        settings: Settings | None = None,
     ) -> None:
         self.state_dir, self.now = state_dir, now
-        self.security = security or SecuritySettings()
+        self.settings = settings or Settings()
         self.private_key, self.kernels = state_dir / "signing-key.pem", state_dir / "kernels"
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
@@ -55,7 +56,7 @@ class Hub:
             )
             if address.drivername in ("postgres", "postgresql"):
                 address = address.set(drivername="postgresql+psycopg2")
-            sqlite = address.get_backend_name() == "sqlite"
+            self._is_sqlite = sqlite = address.get_backend_name() == "sqlite"
             self._engine = sa.create_engine(
                 address,
                 future=True,
@@ -115,11 +116,20 @@ class Hub:
             db.execute(tables.fleet.update().values(id=1))
             yield db
 
-    def note(self, db: Connection, who: str, what: str) -> None:
-        """Add an entry to the audit log."""
-        db.execute(
-            tables.audit.insert().values(time=self.now(), who=one_line(who), what=one_line(what))
-        )
+    def note(self, db: Connection, who: str, what: str, device: int | None = None) -> None:
+        """Add an entry to the audit log. `device` is the board that it is about."""
+        entry = {"who": one_line(who), "what": one_line(what), "device": device}
+        db.execute(tables.audit.insert().values(time=self.now(), **entry))
+
+    def refusal_for(self, error: sa.exc.SQLAlchemyError) -> Refusal:
+        """Return what a client is told of an error of the database."""
+        cause, hint = getattr(error, "orig", None), "free some space there"
+        if getattr(cause, "pgcode", None) == _POSTGRESQL_DISK_FULL:
+            return Refusal(503, "the disk of the hub's PostgreSQL server is full", hint)
+        # SQLite reports an I/O error if it is its shared memory file that cannot grow.
+        if self._is_sqlite and ("disk is full" in str(cause) or not files.free_mib(self.state_dir)):
+            return Refusal(503, f"the hub's disk is full ({self.state_dir})", hint)
+        return Refusal(503, "the hub's database has failed", "see the hub's log")
 
 
 def insert(db: Connection, table: sa.Table, **values: Any) -> int:

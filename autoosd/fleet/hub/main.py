@@ -72,7 +72,7 @@ def _serve(arguments: argparse.Namespace) -> None:
 
         url = arguments.database or files.read_secret(None, "hub-database", _DATABASE_VARIABLE)
         os.umask(0o077)
-        hub = Hub(arguments.state_dir, url or "", security=settings.security)
+        hub = Hub(arguments.state_dir, url or "", settings=settings)
         server = listener.server(api.application(hub, arguments.interval), arguments.behind_proxy)
     except ModuleNotFoundError as error:
         raise AutoosdError(
@@ -81,7 +81,7 @@ def _serve(arguments: argparse.Namespace) -> None:
     stop = threading.Event()
     access.ensure_operator(hub)
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
-    steering = coordinator.Coordinator(hub, settings)
+    steering = coordinator.Coordinator(hub)
     for work, seconds in (
         (steering.steer, min(arguments.interval, 2)),
         (steering.search, min(arguments.interval, 2)),

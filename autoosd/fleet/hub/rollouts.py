@@ -7,6 +7,7 @@ from sqlalchemy.engine import Connection
 
 from autoosd.bench.verdict import Comparison
 from autoosd.change import Change
+from autoosd.experiment import Costs
 from autoosd.fleet.hub import campaigns, classes, leases, operations
 from autoosd.fleet.hub.database import Hub, Refusal
 from autoosd.fleet.hub.leases import Task
@@ -23,21 +24,39 @@ _CANARY_BOOTS = 3
 _MOST_CHANGES = 500
 
 
+class Wave(Model):
+    """One wave of a rollout. The first is the canary."""
+
+    started: float
+    planned: int  # boards
+    boards: int = 0  # that have taken it
+    repeats: int = 0  # how often its boards have measured again, since the result was unclear
+    gain: Comparison | None = None
+
+
 class Rollout(Model):
     """A rollout's terms and progress, as its operation stores them."""
 
     version: Literal[1] = 1
     started: float
+    ended: float | None = None
     changes: list[Change]
+    costs: Costs = Costs()
+    campaign: int | None = None  # with `trial`, where it is from, unless from the operator
+    trial: int | None = None
+    previous: int | None = None  # the class's desired state when it began
     modules: list[str]
     approved: bool
     soak_seconds: int
     silence_seconds: int
     wave: int = 0
+    waves: list[Wave] = []
     soaking_since: float | None = None
-    boards: int = 0  # that have taken it
-    gain: Comparison | None = None
-    note: str = ""
+    boards: int = 0  # that have taken it; in a rollback, that still have it
+    gain: Comparison | None = None  # of all boards, or of the wave whose loss has turned it back
+    note: str = ""  # why it has turned back or stopped
+    failed_board: int | None = None  # the one that the note names
+    waiting: str = ""  # what it waits for
 
 
 def start(hub: Hub, who: str, name: str, request: wire.RolloutRequest) -> int:

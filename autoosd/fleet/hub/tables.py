@@ -1,6 +1,17 @@
 """The hub's database as it is today. Each change here needs a migration."""
 
-from sqlalchemy import Boolean, Column, Float, ForeignKey, Index, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Float,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    false,
+)
 
 metadata = MetaData()
 
@@ -19,6 +30,9 @@ classes = Table(
     Column("name", Text, nullable=False),
     Column("profile", Text, nullable=False),
     Column("lessons", Text, nullable=False),
+    Column("desired", Integer),  # the rollout that its boards should run; null for stock
+    Column("inherits", Integer),  # the rollout that they ran on their previous stock kernel
+    Column("carrying", Boolean, nullable=False, server_default=false()),  # that one over
 )
 devices = Table(
     "devices",
@@ -33,7 +47,21 @@ devices = Table(
     Column("rollout", Integer),
     Column("running", Boolean, nullable=False),
     Column("attention", Text, nullable=False),
+    Column("held_back", Text, nullable=False, server_default=""),  # from the champion, and why
+    Column("objective", Text),
+    Column("signing_key", Text),  # the fingerprint of the one that it trusts; null for the first
     Index("devices_by_class", "board_class"),
+    Index("devices_by_rollout", "rollout"),
+    Index(
+        "devices_for_counts",
+        "revoked",
+        "board_class",
+        "running",
+        "lease",
+        "seen",
+        "attention",
+        "held_back",
+    ),
     Index("devices_by_lease", "lease"),
 )
 credentials = Table(
@@ -47,6 +75,24 @@ credentials = Table(
     Column("revoked", Boolean, nullable=False),
     Index("credentials_by_digest", "digest", unique=True),
 )
+# A browser that has signed in to the console.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("digest", Text, nullable=False),
+    Column("credential", Integer, ForeignKey("credentials.id"), nullable=False),
+    Column("started", Float, nullable=False),
+    Index("sessions_by_digest", "digest", unique=True),
+)
+# The public half of each key that has signed kernels. The last is in use.
+signing_keys = Table(
+    "signing_keys",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("public_key", Text, nullable=False),
+    Column("endorsement", Text, nullable=False),  # by the key before, unless that was lost
+)
 # A campaign or a rollout. A class has at most one that is active.
 operations = Table(
     "operations",
@@ -57,6 +103,7 @@ operations = Table(
     Column("status", Text, nullable=False),
     Column("claimed_until", Float, nullable=False),
     Column("record", Text, nullable=False),
+    Index("operations_by_class", "board_class", "kind", "id"),
 )
 tasks = Table(
     "tasks",
@@ -71,6 +118,11 @@ tasks = Table(
     Column("device", Integer, ForeignKey("devices.id")),
     Column("expires", Float, nullable=False),
     Column("result", Text),
+    Column("outcome", Text),  # the result's
+    Column("started", Float),
+    Column("ended", Float),
+    Index("tasks_by_device", "device", "id"),
+    Index("tasks_by_part", "operation", "part", "outcome"),
     Index("tasks_by_state", "state", "board_class"),
     Index("tasks_by_operation", "operation", "device"),
 )
@@ -106,4 +158,6 @@ audit = Table(
     Column("time", Float, nullable=False),
     Column("who", Text, nullable=False),
     Column("what", Text, nullable=False),
+    Column("device", Integer),  # if it is about one board
+    Index("audit_by_device", "device", "id"),
 )

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from autoosd.bench.metrics import Shift
 from autoosd.build.builder import Toolchain
 from autoosd.build.jobs import Question
 from autoosd.change import Change, Stage
@@ -100,7 +101,8 @@ class Result(Model):
     cause: str = Field(default="", max_length=2000)
     against_stock: list[float] = []
     against_baseline: list[float] = []
-    lessons: list[Lesson] = []
+    lessons: list[Lesson] = []  # the culprits with which the board has repeated its failure
+    metrics: list[Shift] = []  # against stock
 
 
 class Claim(Model):
@@ -146,6 +148,13 @@ class Caps(Model):
 
     fleet: int | None = Field(default=None, ge=1, le=1 << 30)  # by default, a fifth of the boards
     labels: dict[str, int] = {}  # for each value of that label
+
+
+class CapsChange(Model):
+    """A change of some caps. The others stay as they are."""
+
+    fleet: int | None = Field(default=None, ge=0, le=1 << 30)  # 0 restores the default
+    labels: dict[str, int | None] = {}  # null removes that label's cap
 
 
 def target_of(version: str, arch: str) -> str:
