@@ -4,11 +4,13 @@ import sys
 from contextlib import closing
 
 from autoosd import notices
+from autoosd.build.kernels import Kernels
 from autoosd.deploy.keeper import Keeper
 from autoosd.errors import EXPECTED, InputError, explain
 from autoosd.host import kernel, process
 from autoosd.host.journal import Event, report
 from autoosd.kexec import kdump, reboot
+from autoosd.machine import health_check
 from autoosd.monitor import metrics
 from autoosd.settings import SETTINGS_DIR, STATE_DIR, Settings
 from autoosd.settings_files import load_settings
@@ -35,6 +37,14 @@ def confirm(keeper: Keeper) -> None:
         conditions = (f"{STATE_DIR}/promotion.json", f"!{STATE_DIR}/active")
         hourly = ("--on-active=1h", "--on-unit-active=1h")
         _run_later("review", *hourly, *(f"--property=ConditionPathExists={c}" for c in conditions))
+        _unpack_headers(keeper.settings)
+
+
+def _unpack_headers(settings: Settings) -> None:
+    try:
+        Kernels(settings.build.cache_dir).unpack_headers()
+    except EXPECTED as error:
+        report(Event.NOTICE, f"no module can be built for the champion: {explain(error)}")
 
 
 def _run_later(verb: str, *options: str) -> None:
@@ -66,6 +76,16 @@ def leave(keeper: Keeper) -> None:
     keeper.clear_failures(this_boot_too=True)
 
 
+def follow(keeper: Keeper) -> None:
+    """Carry the promoted tuning over to a new stock kernel, and enter a champion that is due."""
+    from autoosd.campaign.follower_host import ThisHost  # the other verbs hold up the boot
+    from autoosd.campaign.following import Follower
+
+    health_check.await_start_up(keeper.settings.health)
+    host = ThisHost(STATE_DIR, keeper.settings)
+    Follower(STATE_DIR, keeper.board, keeper.settings, host).run()
+
+
 def restore(keeper: Keeper) -> None:
     """Put a drained machine back into service."""
     interrupt.restore(keeper.store, keeper.board)
@@ -89,7 +109,7 @@ def _settings(lenient: bool) -> Settings:
 
 def main(verb: str) -> int:
     """Run the function that `verb` names, publish the metrics, and return the exit status."""
-    actions = (enter, confirm, trust, review, leave, restore, notify)
+    actions = (enter, confirm, trust, review, leave, follow, restore, notify)
     action = {function.__name__: function for function in actions}[verb]
     try:
         settings = _settings(lenient=action is notify)
@@ -97,6 +117,8 @@ def main(verb: str) -> int:
             action(Keeper(store, this_machine.board(settings), settings))
         metrics.publish(STATE_DIR, settings)
     except EXPECTED as error:
+        if action is follow:  # nobody is watching
+            notices.post(STATE_DIR, "attention", str(explain(error)))
         report(Event.ERROR, str(explain(error)))
         return 1
     return 0

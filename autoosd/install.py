@@ -9,6 +9,8 @@ from autoosd.host.data import PACKAGE_DIR
 
 PACKAGED_PYTHON = "/usr/bin/python3"
 _USERS = "etc/sysusers.d/autoosd.conf"
+# For Debian's kernel packages, and for kernel-install. Each is named to run after all others.
+_KERNEL_HOOKS = ("etc/kernel/postinst.d/zzz-autoosd", "etc/kernel/install.d/99-zz-autoosd.install")
 
 
 def _is_packaged(root: Path) -> bool:
@@ -29,6 +31,10 @@ def install_units(root: Path, python: str) -> list[Path]:
             written.append(root / "etc/systemd/system" / unit.name)
             files.write_text(written[-1], unit.read_text().replace(PACKAGED_PYTHON, python))
         files.write_text(root / _USERS, (source / "autoosd.sysusers").read_text())
+        for hook in _KERNEL_HOOKS:
+            with files.replacing(root / hook) as scratch:
+                scratch.write_text((source / "autoosd.kernel-hook").read_text())
+                scratch.chmod(0o755)
         if process.which("systemd-sysusers"):  # without it, doctor names the missing user
             process.run(["systemd-sysusers", f"--root={root}", Path(_USERS).name])
     systemd.systemctl(f"--root={root}", "enable", *systemd.ENABLED_UNITS)
@@ -47,7 +53,8 @@ def remove_units(root: Path) -> list[Path]:
     enabled = [unit.name for unit in units if unit.name in systemd.ENABLED_UNITS]
     if enabled:
         systemd.systemctl(f"--root={root}", "disable", *enabled)
-    for path in (*units, root / _USERS):
+    hooks = () if _is_packaged(root) else _KERNEL_HOOKS
+    for path in (*units, root / _USERS, *(root / hook for hook in hooks)):
         path.unlink(missing_ok=True)
     if root == Path("/") and systemd.is_init():
         systemd.systemctl("daemon-reload")

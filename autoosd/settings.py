@@ -270,6 +270,30 @@ class ChampionSettings(Model):
     """A promoted champion is dropped after this many failed boots or crashes in a row."""
 
 
+class UpdatesSettings(Model):
+    """How the promoted champion follows updates of the stock kernel."""
+
+    follow: bool = True
+    """After an update, its changes are [confirmed on the new kernel](updates.md), and promoted
+    again."""
+    reboots: Literal["in window", "allowed", "never"] = "in window"
+    """Whether that may reboot the machine, which all but runtime values need. With `"in window"`
+    it may only if `manners.windows` is set, and with `"allowed"` also if that is not. The rest of
+    the reboot policy always holds."""
+    boots: int = Field(default=3, ge=3, le=100)
+    """Boots of each kernel that confirm the gain. If they leave it open, `bench.boots` follow."""
+
+
+class SigningSettings(Model):
+    """The key that signs built kernels and their modules, for Secure Boot."""
+
+    key: Path = SETTINGS_DIR / "signing/key.pem"
+    """A private key in PEM, with no passphrase. If it exists, built kernels are
+    [signed](champions.md#secure-boot). `autoosctl signing-key` makes one."""
+    certificate: Path = SETTINGS_DIR / "signing/certificate.der"
+    """Its certificate, in DER or PEM."""
+
+
 class MonitorSettings(Model):
     """Where the Prometheus metrics are written."""
 
@@ -369,6 +393,8 @@ class Settings(Model):
     health: HealthSettings = HealthSettings()
     manners: MannersSettings = MannersSettings()
     champion: ChampionSettings = ChampionSettings()
+    updates: UpdatesSettings = UpdatesSettings()
+    signing: SigningSettings = SigningSettings()
     monitor: MonitorSettings = MonitorSettings()
     security: SecuritySettings = SecuritySettings()
     llm: LlmSettings | None = None

@@ -10,6 +10,7 @@ install:
 	install -Dm644 -t $(DESTDIR)$(UNITDIR) systemd/*.service packaging/autoos-hub.service
 	install -Dm644 systemd/autoosd.sysusers $(DESTDIR)/usr/lib/sysusers.d/autoosd.conf
 	install -Dm644 -t $(DESTDIR)/usr/lib/systemd/catalog systemd/autoosd.catalog
+	install -Dm755 systemd/autoosd.kernel-hook $(DESTDIR)/usr/lib/kernel/install.d/99-zz-autoosd.install
 	install -Dm644 -t $(DESTDIR)/etc/autoosd build/manuals/autoosd.toml
 	install -d $(addprefix $(DESTDIR)/etc/autoosd/,$(HOOKS))
 	install -Dm644 -t $(SHARE)/man/man5 build/manuals/*.5

@@ -237,6 +237,12 @@ class FakeBoard:
     def expect_champion(self) -> None:
         self.expects_champion = True
 
+    def start_champion_unit(self) -> None:
+        self.before_effect()
+
+    def lacking(self, kernel: Kernel, stock_release: str) -> list[str]:
+        return []
+
     @property
     def words(self):
         return [*self._words, *self.values]

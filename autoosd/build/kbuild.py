@@ -122,8 +122,11 @@ class Kbuild:
     def copy(self, names: list[str], origin: Path, target: Path) -> None:
         """Copy files in this order, as the build's user, who could have made any of them a link."""
         self._account.give(target)
-        cp: process.Argv = ["cp", "--parents", "--target-directory", target, "--", *names]
-        process.run(self._command(cp, origin))
+        self.run(["cp", "--parents", "--target-directory", target, "--", *names], origin)
+
+    def run(self, argv: process.Argv, folder: Path) -> None:
+        """Run another program than make as the build's user, in one of the build's folders."""
+        process.run(self._command(argv, folder), timeout=3600)
 
     def parse_tree(self, config_file: Path) -> Menu:
         """Return the Kconfig tree under this config, parsed in a process of its own."""

@@ -7,7 +7,8 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from autoosd.build import bundle
+from autoosd.build import bundle, headers
+from autoosd.build.additions import Additions
 from autoosd.build.builder import BuildSpec, Modules
 from autoosd.build.kconfig import config as configs
 from autoosd.build.kconfig.config import Config
@@ -33,15 +34,40 @@ def initramfs_tool() -> str | None:
 class Kernels:
     """The built kernels that are installed: images in the cache, modules in /lib/modules."""
 
-    def __init__(self, cache_dir: Path, modules_dir: Path = running.MODULES_DIR) -> None:
+    def __init__(
+        self,
+        cache_dir: Path,
+        modules_dir: Path = running.MODULES_DIR,
+        additions: Additions | None = None,
+    ) -> None:
+        """Without `additions`, a kernel is installed just as it was built."""
         self._dir = cache_dir / "kernels"
-        self._modules_dir = modules_dir
+        self._modules_dir, self._additions = modules_dir, additions
 
     def _folder(self, spec: BuildSpec) -> Path:
         return self._dir / spec.key
 
     def find(self, spec: BuildSpec, modules: Modules = ()) -> Kernel | None:
-        """Return the installed kernel of `spec`, if it was built for all of these modules."""
+        """Return the installed kernel of `spec`, if it was built for all of these modules.
+
+        Call it on stock: one that has other DKMS modules than stock is to be installed again.
+        """
+        additions = self._additions
+        is_stale = additions and not additions.are_in(self._folder(spec), running.release())
+        return None if is_stale else self._installed(spec, modules)
+
+    def lacking(self, kernel: Kernel, stock_release: str) -> list[str]:
+        """Describe what a built kernel has come to lack, such as a DKMS module that stock has."""
+        if not (self._additions and _OURS.fullmatch(kernel.release)):
+            return []
+        return self._additions.lacking(Path(kernel.image).parent, kernel.release, stock_release)
+
+    def unpack_headers(self) -> None:
+        """If a built kernel is running, put its headers where DKMS looks for them."""
+        if _OURS.fullmatch(running.release()):
+            headers.unpack(self._modules_dir / running.release())
+
+    def _installed(self, spec: BuildSpec, modules: Modules = ()) -> Kernel | None:
         record = files.read_attribute(self._folder(spec) / "kernel.json")
         kernel = Kernel.load_json(record) if record else None
         requested = bundle.read_request(self._folder(spec))
@@ -62,10 +88,11 @@ class Kernels:
         """
         folder, unpacked = self._folder(spec), self._dir / "unpacked"
         release = self._unpack(archive, spec.config, unpacked)
-        if missing := sorted(set(needed) - _module_names(unpacked / "modules")):
+        added = self._additions.modules(running.release()) if self._additions else set()
+        if missing := sorted(set(needed) - added - _module_names(unpacked / "modules")):
             raise KernelError(
                 f"the built kernel lacks modules that are in use: {' '.join(missing)}",
-                "modules from outside the kernel's source cannot be rebuilt",
+                "of those from outside the kernel's source, only DKMS's are rebuilt",
             )
         if (kernel := self.find(spec)) and _has_image(unpacked, kernel):
             self._merge(unpacked, folder, release)
@@ -77,9 +104,13 @@ class Kernels:
             shutil.move(folder / "modules", self._modules_dir / release)
             # dracut looks here for what the kernel can unpack, and guesses if there is none.
             shutil.copyfile(folder / "config", self._modules_dir / release / "config")
+        image = folder / "image"
+        if self._additions:
+            modules = self._modules_dir / release
+            image = self._additions.add(folder, modules, spec.config, running.release())
         self._index(folder, release)
         initrd = str(_make_initramfs(folder, release)) if with_initrd else None
-        kernel = Kernel(release=release, image=str(folder / "image"), initrd=initrd)
+        kernel = Kernel(release=release, image=str(image), initrd=initrd)
         kernel.checksum = kernel.read_checksum()
         os.sync()
         files.write_text(folder / "kernel.json", kernel.dump_json())
@@ -91,7 +122,7 @@ class Kernels:
         """Add a bundle's modules to the kernel of `spec`, running or not. Returns their names."""
         unpacked = self._dir / "unpacked"
         release = self._unpack(archive, spec.config, unpacked)
-        if not ((kernel := self.find(spec)) and _has_image(unpacked, kernel)):
+        if not ((kernel := self._installed(spec)) and _has_image(unpacked, kernel)):
             files.remove_tree(unpacked)
             raise AutoosdError(
                 "the modules were built for another image than the installed one",
@@ -122,6 +153,8 @@ class Kernels:
     def _merge(self, unpacked: Path, folder: Path, release: str) -> None:
         """Add the modules that the kernel in `folder` lacks. Its image and initramfs stay."""
         origin, target = unpacked / "modules", self._modules_dir / release
+        if self._additions:
+            self._additions.sign_own_modules(origin, configs.read(folder / "config"))
         for module in origin.rglob("*.ko*"):
             if not (place := target / module.relative_to(origin)).exists():
                 with files.replacing(place) as scratch:
@@ -130,6 +163,13 @@ class Kernels:
             orders = (files.read_attribute(path / "modules.order") for path in (origin, target))
             lines = dict.fromkeys(line for text in orders for line in (text or "").split())
             files.write_text(target / "modules.order", "".join(f"{line}\n" for line in lines))
+        # Only these list the symbols of every module.
+        if bundle.read_request(unpacked) is None and (origin / headers.ARCHIVE).exists():
+            with files.replacing(target / headers.ARCHIVE) as scratch:
+                shutil.copyfile(origin / headers.ARCHIVE, scratch)
+            if (target / "build").exists():
+                (target / "build").replace(target / ".build")  # which the next unpacking deletes
+                headers.unpack(target)
         self._index(folder, release)
         os.sync()
         old, new = bundle.read_request(folder), bundle.read_request(unpacked)
@@ -174,7 +214,8 @@ def _has_image(unpacked: Path, kernel: Kernel) -> bool:
     The same bytes mean the same vermagic, symbol versions, BTF and signing key.
     """
     same_release = files.read_attribute(unpacked / "release") == kernel.release
-    return same_release and filecmp.cmp(unpacked / "image", kernel.image, shallow=False)
+    unsigned = Path(kernel.image).with_name("image")
+    return same_release and filecmp.cmp(unpacked / "image", unsigned, shallow=False)
 
 
 def _module_names(modules: Path) -> set[str]:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from autoosd import __version__
-from autoosd.build import baseline, bundle, compiler, drivers, requirements, signing_keys
+from autoosd.build import baseline, bundle, compiler, drivers, headers, requirements, signing_keys
 from autoosd.build.builder import BuildSpec, Modules, Progress, Toolchain
 from autoosd.build.excerpts import Excerpts
 from autoosd.build.kbuild import Kbuild
@@ -227,10 +227,12 @@ class NativeBuilder:
         self._kbuild.configure(objects, "olddefconfig")
         with signing_keys.kept(self._kbuild, objects, self._cache_dir / "keys" / image_key):
             self._make_kernel(resolved, modules, objects, make)
+        release = (objects / "include/config/kernel.release").read_text().strip()
         if resolved.get("CONFIG_MODULES") == "y":
             install = [f"INSTALL_MOD_PATH={staging}", "INSTALL_MOD_STRIP=1", "DEPMOD=true"]
             make([*install, "modules_install"])
-        release = (objects / "include/config/kernel.release").read_text().strip()
+            installed = staging / "lib/modules" / release
+            headers.pack(self._kbuild, self._source.tree, objects, self._arch.kbuild, installed)
         bundle.pack(
             path,
             release=release,

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from autoosd import notices
+from autoosd.deploy import history, whole
 from autoosd.deploy import record as promotions
-from autoosd.deploy import whole
 from autoosd.deploy.champions import Champions
 from autoosd.host.journal import Event, report
 from autoosd.settings import Settings
+from autoosd.trial import control
 from autoosd.trial.board import Board
 from autoosd.trial.interrupt import leave
 from autoosd.trial.records import Campaign, Trial
@@ -33,7 +34,7 @@ def close(store: Store, board: Board, settings: Settings, campaign: Campaign) ->
     message = f"campaign {campaign.id} {campaign.status}: {campaign.note}; {result}"
     if campaign.status == "failed":
         notices.post(store.directory, "attention", message)
-    elif not campaign.request.lease:
+    elif not campaign.request.lease and campaign.request.purpose != "carry":
         notices.post(store.directory, "finished", message)
     report(Event.CAMPAIGN_ENDED, message, status=campaign.status)
 
@@ -50,17 +51,19 @@ def remove_unneeded_kernels(
             keep += trial.kernels.values()
         elif goes_on and "baseline" in trial.kernels:
             keep.append(trial.kernels["baseline"])
+        elif trial.experiment.whole and trial.observation.proved:  # a carry promotes it next
+            keep.append(trial.kernels["candidate"])
     if goes_on and (booted := champions.among(trial for trial in trials if not trial.live)):
         keep.append(booted.kernels["candidate"])
-    if (promotion := promotions.stored(store.directory).load()) and not promotion.dropped:
-        keep.append(promotion.kernel)
-    board.kernels.remove_all_but(keep)
+    board.kernels.remove_all_but([*keep, *history.kernels_to_keep(store.directory)])
 
 
 def _to_promote(
     store: Store, settings: Settings, campaign: Campaign, trials: list[Trial], best: Trial | None
 ) -> Trial | None:
     """Return the trial that `promote` has had completed, or that `champion.automatic` takes."""
+    if campaign.request.purpose == "carry":
+        return None  # following.py does that
     if completes := campaign.request.completes:
         if trials and trials[0].outcome == "passed":
             return store.trial(completes)
@@ -88,9 +91,10 @@ def _promote(
         _post_notice(store, f"trial {best.id} is not promoted: {why}")
         return
     own = store.campaign(best.experiment.campaign) or campaign
-    with promotions.lock(store.directory):
-        promotion = promotions.of_trial(own, best, board.health.snapshot())
-        promotions.stored(store.directory).save(promotion)
+    history.promote(store.directory, promotions.of_trial(own, best, board.health.snapshot()))
+    if campaign.request.now:
+        promotions.make_due(store.directory, board.booter.running().boot_id)
+        control.start_following(store.directory)
     losses = "; ".join(promotions.losses(best, settings)) or "nothing"
     message = f"trial {best.id} is promoted, from the next boot on; it gives up {losses}"
     report(Event.CHAMPION, message)

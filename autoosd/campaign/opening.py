@@ -14,7 +14,7 @@ from autoosd.doctor import Doctor, tunable_stages
 from autoosd.doctor.build import choose_builder
 from autoosd.errors import AutoosdError, InputError
 from autoosd.experiment import SearchState
-from autoosd.host import journal, kernel
+from autoosd.host import dkms, journal, kernel
 from autoosd.host.journal import Event, report
 from autoosd.kexec import image
 from autoosd.knobs.kinds import stage_of
@@ -25,7 +25,13 @@ from autoosd.trial.records import Campaign, Request, Setup
 from autoosd.trial.store import Store
 from autoosd.watchdog.chips import driver_modules
 
-_ADVISORS = {"try": "user", "reprove": "last champion", "sample": "hub", "complete": "user"}
+_ADVISORS = {
+    "try": "user",
+    "reprove": "last champion",
+    "carry": "last champion",
+    "sample": "hub",
+    "complete": "user",
+}
 
 
 def _stages(settings: Settings, request: Request, state_dir: Path) -> list[Stage]:
@@ -85,7 +91,9 @@ def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign
         btf = whole.with_btf(settings) if request.whole else settings.build.btf
         config = baseline.from_stock(stock, builder, btf)
         # The hub has built for its own list, and any other name would take another build.
-        wanted = needs.wanted({*setup.modules, *(() if request.modules else seen)})
+        # A DKMS module links against the modules that it needs, whether or not it is loaded.
+        more = () if request.modules else {*seen, *dkms.modules(setup.stock.release)}
+        wanted = needs.wanted({*setup.modules, *more})
         in_use = live.drivers_in_use()
         drivers = builder.symbols(config, in_use)
         keep = live.module_symbols(settings.build.modules, builder, config)

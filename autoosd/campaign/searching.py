@@ -119,6 +119,8 @@ class BoardSearch:
         request, budget = campaign.request, Budget.of(self.settings)
         if request.purpose != "tune":
             budget = replace(budget, trims=0, rounds=0 if request.completes else 1)
+        if request.purpose == "carry":  # nobody has asked for the builds and boots of a bisection
+            budget = replace(budget, probes=False)
         (step,) = next_experiments(searcher.history, budget, slots=1)
         if isinstance(step, Propose):
             if request.purpose == "tune":

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from contextlib import closing
 
+from autoosd.build.additions import Additions
 from autoosd.build.builder import BuildSpec
 from autoosd.build.jobs import MODULE_NAME
 from autoosd.build.kernels import Kernels
@@ -36,7 +37,8 @@ def add(arguments: Namespace) -> Reply:
         builder = choose_builder(settings, stock.release)
         bundle = builder.build(config, count_objects, None if arguments.all else names)
         spec = BuildSpec(builder.toolchain(), config)
-        added = Kernels(settings.build.cache_dir).add_modules(bundle, spec, names)
+        kernels = Kernels(settings.build.cache_dir, additions=Additions(settings))
+        added = kernels.add_modules(bundle, spec, names)
     release = promotion.kernel.release
     return Reply(
         {"release": release, "added": added}, f"Linux {release} has {len(added)} more modules."

@@ -76,3 +76,20 @@ class Champions:
         """Return the trials that are champion, or would be under other settings."""
         groups = self.contenders().values()
         return [best for group in groups for best in (champion(group), self.among(group)) if best]
+
+
+def lineage(store: Store, best: Trial) -> list[Trial]:
+    """Return the trials of the campaign whose search has found a champion's changes."""
+    while (
+        best.experiment.purpose == "complete"
+        and best.experiment.rival
+        and (rival := store.trial(best.experiment.rival))
+    ):
+        best = rival
+    return store.trials(store.campaign(best.experiment.campaign))
+
+
+def boots_to_find(store: Store, number: int) -> int:
+    """Return how many boots the campaign took that has found a trial's changes. 0 if unknown."""
+    trials = lineage(store, trial) if (trial := store.trial(number)) else []
+    return sum(len(each.boots) for each in trials if not each.live)

@@ -1,8 +1,7 @@
 """What happens to a promoted champion in each boot, from the jump to the shutdown."""
 
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from autoosd import notices
@@ -14,7 +13,7 @@ from autoosd.kexec.reboot import CHAMPION_PARAMETER, NONCE_PARAMETER
 from autoosd.knobs.constraints import Constraints
 from autoosd.machine import health_check
 from autoosd.settings import Settings
-from autoosd.trial.board import Board
+from autoosd.trial.board import Board, Running
 from autoosd.trial.store import Store
 
 
@@ -26,14 +25,8 @@ class Keeper:
     board: Board
     settings: Settings
 
-    @contextmanager
-    def _changing(self) -> Iterator[Promotion | None]:
-        document = record.stored(self.store.directory)
-        with record.lock(self.store.directory):
-            promotion = document.load()
-            yield promotion
-            if promotion:
-                document.save(promotion)
+    def _changing(self) -> AbstractContextManager[Promotion | None]:
+        return record.changing(self.store.directory)
 
     def enter(self, stock_cmdline: str) -> None:
         """Jump into the promoted champion early in a boot on stock, or drop it if it is unfit.
@@ -44,16 +37,16 @@ class Keeper:
         if not running.on_stock:
             return
         with self._changing() as promotion:
-            if not promotion or promotion.dropped:
+            if not promotion or promotion.dropped or self._drop_if_outdated(promotion, running):
                 return
             drilled = bool(drill and drill.clears(running.machine))
             constraints = self._note_constraints(stock_cmdline, running.release)
-            if why := promotion.reason_to_drop(running.stock, drilled, self.settings, constraints):
+            if why := promotion.reason_to_drop(drilled, self.settings, constraints):
                 self._drop(promotion, why)
                 return
             promotion.failures += 1
             promotion.nonce = None if promotion.live else secrets.token_hex(8)
-            promotion.healthy_boot = None
+            promotion.healthy_boot, promotion.unchecked, promotion.due_in = None, True, None
         report(Event.CHAMPION, f"entering the champion of trial {promotion.trial}")
         if promotion.live:
             self.board.values.expect_champion()
@@ -70,6 +63,52 @@ class Keeper:
             with self._changing() as promotion:
                 if promotion:
                     self._drop(promotion, f"it does not load: {error.cause}; {record.PROVE_AGAIN}")
+
+    def enter_now(self, stock_cmdline: str) -> list[str]:
+        """Set the champion's runtime values on the running stock kernel. Returns what went wrong.
+
+        One that has nothing else is then running, as if this boot had entered it.
+        """
+        self.deactivate()
+        if not (promotion := record.stored(self.store.directory).load()):
+            return []
+        with self.board.values.guard_values():
+            if not promotion.live:
+                failures = self._set_values_and_check(promotion)
+                (self.board.values.restore_values if failures else self.board.values.keep_values)()
+                return failures
+            self.enter(stock_cmdline)
+            promotion = record.stored(self.store.directory).load()
+            if promotion and promotion.dropped:
+                return [promotion.dropped]
+            if self.confirm():
+                self.board.values.start_champion_unit()
+                return []
+        promotion = record.stored(self.store.directory).load()
+        return [promotion.health_failure if promotion else "it was rolled back"]
+
+    def notice_update(self) -> None:
+        """Drop the champion if the stock kernel that runs is another than it was proved on."""
+        running = self.board.booter.running()
+        with self._changing() as promotion:
+            if promotion and not promotion.dropped and running.stock != promotion.stock:
+                self._drop_if_outdated(promotion, running)
+
+    def _drop_if_outdated(self, promotion: Promotion, running: Running) -> bool:
+        if running.stock != promotion.stock:
+            why = record.STOCK_UPDATED
+        elif lacking := self.board.kernels.lacking(promotion.kernel, running.release):
+            why = f"its kernel lacks {', '.join(lacking)}"
+        else:
+            return False
+        # A kernel that lacked something from the start would be built and dropped for ever.
+        promotion.outdated = running.stock != promotion.stock or bool(promotion.healthy_boot)
+        if promotion.outdated and promotion.follows(self.settings):
+            promotion.dropped, promotion.unchecked = why, False
+            report(Event.CHAMPION_DROPPED, _dropped(promotion))  # the carry's end gets a notice
+        else:
+            self._drop(promotion, f"{why}; {record.PROVE_AGAIN}")
+        return True
 
     def _note_constraints(self, stock_cmdline: str, stock_release: str) -> Constraints:
         constraints = self.board.facts.constraints(stock_cmdline, stock_release)
@@ -90,10 +129,9 @@ class Keeper:
                     self._drop(latest, f"{why.cause}; it runs until the next reboot; {why.hint}")
 
     def _drop(self, promotion: Promotion, why: str) -> None:
-        promotion.dropped = why
-        message = f"the champion of trial {promotion.trial} is dropped: {why}"
-        notices.post(self.store.directory, "attention", message)
-        report(Event.CHAMPION_DROPPED, message)
+        promotion.dropped, promotion.unchecked = why, False
+        notices.post(self.store.directory, "attention", _dropped(promotion))
+        report(Event.CHAMPION_DROPPED, _dropped(promotion))
 
     def confirm(self) -> bool:
         """Set the champion's runtime values, check its health, and return whether it may stay.
@@ -106,10 +144,10 @@ class Keeper:
         failures = ["this boot was not entered from stock"]
         if promotion and promotion.nonce == running.nonce and not promotion.healthy_boot:
             failures = self._set_values_and_check(promotion)
-        with self._changing() as promotion:
-            if promotion:
-                promotion.health_failure = "; ".join(failures[:3])
-                promotion.healthy_boot = None if failures else running.boot_id
+        with self._changing() as latest:
+            if latest and promotion and latest.trial == promotion.trial:
+                latest.health_failure, latest.unchecked = "; ".join(failures[:3]), False
+                latest.healthy_boot = None if failures else running.boot_id
         if failures:
             report(Event.BOOT_LOST, f"the champion is not healthy: {failures[0]}")
             if running.on_stock:
@@ -146,3 +184,7 @@ class Keeper:
         with self._changing() as promotion:
             if promotion and promotion.healthy_boot == self.board.booter.running().boot_id:
                 promotion.failures = 0 if this_boot_too else 1
+
+
+def _dropped(promotion: Promotion) -> str:
+    return f"the champion of trial {promotion.trial} is dropped: {promotion.dropped}"

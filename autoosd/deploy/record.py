@@ -1,6 +1,7 @@
 """A promoted champion, and the rules by which it is kept or given up."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,6 +29,7 @@ from autoosd.trial.records import Campaign, Part, Trial
 # and a gateway counts only while it is routed to.
 _LASTING = ("link:", "mount:", "gateway:")
 PROVE_AGAIN = "`autoosctl reprove` tries the same changes again"
+STOCK_UPDATED = "the stock kernel was updated, and it was proved on the old one"
 
 
 class Promotion(Model):
@@ -40,10 +42,15 @@ class Promotion(Model):
     stock: str  # the identity of the kernel that it was proved against
     needs: Snapshot
     rollout: int | None = None  # the hub's, that brought it
+    origin: Tuning | None = None  # what the user promoted, if this was carried over from that
+    since: int = 0  # when it was promoted, in seconds since 1970; 0 if that is not known
+    due_in: str | None = None  # a boot that is not to wait for the next one to enter it
     dropped: str = ""  # why it is no longer entered
+    outdated: bool = False  # it was dropped for an update, and through no fault of its own
     # A boot counts as a failure from before its jump until it has ended cleanly.
     failures: int = 0
     nonce: str | None = None  # of the latest jump
+    unchecked: bool = False  # from its entry to the end of that boot's health check
     healthy_boot: str | None = None
     health_failure: str = ""
 
@@ -62,6 +69,11 @@ class Promotion(Model):
         """Whether it has only runtime values, and so needs no jump."""
         return not (self.launch.symbols or self.launch.parameters)
 
+    def follows(self, settings: Settings) -> bool:
+        """Whether this machine carries it over to each new stock kernel. A hub does its own."""
+        is_sound = self.outdated or not self.dropped
+        return settings.updates.follow and is_sound and self.rollout is None
+
     def stock_cmdline(self, running: str) -> str:
         """Return the command line of a boot that may be this champion's, without its parameters."""
         if CHAMPION_PARAMETER not in cmdline.parameters(running):
@@ -73,11 +85,9 @@ class Promotion(Model):
         return tunings.objection(self.tuning.changes, self.tuning.costs, settings, constraints)
 
     def reason_to_drop(
-        self, stock: str, drilled: bool, settings: Settings, constraints: Constraints
+        self, drilled: bool, settings: Settings, constraints: Constraints
     ) -> str | None:
-        """Say why this boot on stock must not enter it."""
-        if stock != self.stock:
-            return f"the stock kernel was updated, and it was proved on the old one; {PROVE_AGAIN}"
+        """Say why this boot, on the stock kernel that it was proved against, must not enter it."""
         if not (drilled or self.live):
             return "the drill no longer holds; run `autoosctl drill`, and promote it again"
         if why := self.objection(settings, constraints):
@@ -157,3 +167,22 @@ def _from_format_1(record: dict[str, Any]) -> None:
 def lock(state_dir: Path) -> AbstractContextManager[None]:
     """Return the lock that is held while the promotion is changed."""
     return files.locked(state_dir / "promotion.lock")
+
+
+@contextmanager
+def changing(state_dir: Path) -> Iterator[Promotion | None]:
+    """Yield the promotion under its lock, and store it afterwards if it has changed."""
+    document = stored(state_dir)
+    with lock(state_dir):
+        promotion = document.load()
+        before = promotion and promotion.dump_json()
+        yield promotion
+        if promotion and promotion.dump_json() != before:
+            document.save(promotion)
+
+
+def make_due(state_dir: Path, boot_id: str) -> None:
+    """Have the promoted champion entered without waiting for the next boot, unless it runs."""
+    with changing(state_dir) as promotion:
+        if promotion and promotion.healthy_boot != boot_id:
+            promotion.due_in = boot_id

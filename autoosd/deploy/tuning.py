@@ -52,7 +52,7 @@ def objection(
     added = [name for name in constraints.added_modules if name not in forgone]
     if added and any(change.is_symbol for change in changes):
         return AutoosdError(
-            f"its kernel lacks {', '.join(added)}, from DKMS or another source",
+            f"its kernel lacks {', '.join(added)}, and only modules of DKMS are rebuilt",
             "start a new campaign, or name them in build.forgo",
         )
     for change in changes:

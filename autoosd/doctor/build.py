@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from autoosd.build import baseline, origin, requirements, traps
+from autoosd.build import baseline, external, origin, requirements, traps
 from autoosd.build.baseline import BTF
 from autoosd.build.builder import Builder, Toolchain
 from autoosd.build.kconfig import config as configs
@@ -15,7 +15,7 @@ from autoosd.build.native import NativeBuilder, objects_mib
 from autoosd.build.sanitize import sanitize
 from autoosd.deploy import whole
 from autoosd.errors import AutoosdError
-from autoosd.host import files, installation, kernel
+from autoosd.host import files, installation, kernel, process
 from autoosd.host.accounts import BUILD_USER, Account
 from autoosd.host.arch import this_arch
 from autoosd.kexec import image
@@ -34,7 +34,8 @@ def find_source(settings: Settings, stock_release: str | None = None) -> Path:
     )
 
 
-def _builds_remotely(settings: Settings) -> bool:
+def builds_remotely(settings: Settings) -> bool:
+    """Whether kernels are built by a builder or through the hub."""
     return bool(settings.builder or (settings.fleet.url and not settings.build.source))
 
 
@@ -58,7 +59,7 @@ def choose_builder(settings: Settings, stock_release: str | None = None) -> Buil
         from autoosd.build import remote, wire  # httpx is slow to import
 
         return remote.RemoteBuilder(wire.BuilderRoutes.of(settings.builder), "", build.cache_dir)
-    if _builds_remotely(settings):
+    if builds_remotely(settings):
         from autoosd.build import remote
         from autoosd.fleet.protocol import builder, connection, enrolment
 
@@ -103,9 +104,11 @@ class BuildChecks:
         """Check that a built kernel would lack no out-of-tree module, and can install its own."""
         forgone = {name.replace("-", "_") for name in self.settings.build.forgo}
         added = installation.added_modules(kernel.release(), self.root) - forgone
-        if foreign := sorted(added | kernel.out_of_tree_modules(self.root)):
+        packages = external.wanted(kernel.release(), forgone, self.root)
+        rebuilt = {name for package in packages for name in package.modules}
+        if foreign := sorted((added | kernel.out_of_tree_modules(self.root)) - rebuilt):
             raise AutoosdError(
-                f"a built kernel would lack {', '.join(foreign)}, from DKMS or another source",
+                f"a built kernel would lack {', '.join(foreign)}, which DKMS has not installed",
                 "if the machine can do without them, unload them, and name them in build.forgo",
             )
         if installation.is_read_only(kernel.MODULES_DIR):
@@ -113,6 +116,12 @@ class BuildChecks:
                 f"{kernel.MODULES_DIR} is read-only, and a built kernel's modules go there",
                 "mount a writable overlay on it, before udev starts",
             )
+        if packages:
+            if missing := [name for name in ("dkms", "make", "gcc") if not process.which(name)]:
+                raise AutoosdError(
+                    f"{packages[0]} cannot be rebuilt without {missing[0]}", "install that"
+                )
+            return f"DKMS builds {', '.join(map(str, packages))} for each built kernel"
         return "every module is part of the kernel's source"
 
     def source(self) -> str:
@@ -124,7 +133,7 @@ class BuildChecks:
         if isinstance(builder, NativeBuilder):
             self._check_tools(builder)
         check_match(toolchain := builder.toolchain(), settings)
-        where = "remotely" if _builds_remotely(settings) else "here"
+        where = "remotely" if builds_remotely(settings) else "here"
         return f"Linux {toolchain.version}, built {where}"
 
     def _check_tools(self, builder: NativeBuilder) -> None:
@@ -156,7 +165,7 @@ class BuildChecks:
             return "a trial's kernel can be promoted as it is"
         ways = 'set champion.modules = "in use"'
         mebibytes = needs.install_mib
-        if not _builds_remotely(settings):
+        if not builds_remotely(settings):
             ways = f"use a builder (docs/builder.md), or {ways} and give up {BTF} in security.trade"
             mebibytes += needs.build_mib
             if needs.memory_mib > (memory := Limits(settings.build).memory_mib):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from autoosd.build.kconfig import config as configs
 from autoosd.build.kernels import initramfs_tool
+from autoosd.doctor import signing
 from autoosd.errors import AutoosdError
 from autoosd.host import installation, process
 from autoosd.kexec import image, jump
@@ -51,16 +52,12 @@ class KexecChecks:
         return jump.preflight(stock_has(self.settings, "KEXEC_FILE") is not False, self.root)
 
     def lockdown(self) -> str:
-        """Check that an unsigned kernel may be loaded."""
-        if enforcer := installation.signature_enforcer(self.root):
-            raise AutoosdError(
-                f"{enforcer} lets only signed kernels load", f"turn {enforcer} off for built ones"
-            )
-        if stock_has(self.settings, "KEXEC_SIG_FORCE"):
-            raise AutoosdError(
-                "this kernel lets only signed kernels load", "boot one without KEXEC_SIG_FORCE"
-            )
-        return "unsigned kernels may load"
+        """Check that a built kernel may be loaded: unsigned, or signed with an enrolled key."""
+        enforcer = installation.signature_enforcer(self.root)
+        if not enforcer and stock_has(self.settings, "KEXEC_SIG_FORCE"):
+            enforcer = "this kernel"
+        has_stub = stock_has(self.settings, "EFI_STUB") is not False
+        return signing.check(self.settings.signing, enforcer, has_stub, self.root)
 
     def selinux(self) -> str:
         """Check that a built kernel's files can be labelled, if SELinux is on."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from autoosd.deploy import history
 from autoosd.deploy import record as promotions
 from autoosd.errors import AutoosdError, one_line
 from autoosd.fleet.protocol import enrolment, wire
@@ -211,8 +212,7 @@ class Member:
                 campaign, trial, self._station.machine.health.snapshot()
             )
             promotion.rollout = lease.rollout
-            with promotions.lock(self._state_dir):
-                promotions.stored(self._state_dir).save(promotion)
+            history.promote(self._state_dir, promotion)
         return result
 
     def _return_to_service(self, assignment: Assignment) -> bool:

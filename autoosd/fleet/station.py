@@ -16,7 +16,7 @@ from autoosd.deploy import withdrawal
 from autoosd.doctor import Doctor, tunable_stages
 from autoosd.doctor.build import source_target
 from autoosd.fleet.protocol.wire import Profile
-from autoosd.host import cmdline, hardware, kernel, systemd
+from autoosd.host import cmdline, hardware, kernel
 from autoosd.kexec import image
 from autoosd.machine import health_check, survey
 from autoosd.machine.snapshot import Snapshot
@@ -103,14 +103,10 @@ class ThisStation:
         control.request(self.state_dir, request)
 
     def is_daemon_active(self) -> bool:
-        state = systemd.systemctl("is-active", systemd.DAEMON_UNIT, check=False).strip()
-        # It has ended just before a reboot, and has yet to start just after one.
-        with closing(Store(self.state_dir)) as store:
-            return state not in ("inactive", "failed") or store.resumes_at_boot
+        return control.is_daemon_active(self.state_dir)
 
     def daemon_error(self) -> str:
-        (unit,) = systemd.unit_properties([systemd.DAEMON_UNIT], "ActiveState", "StatusText")
-        return unit.get("StatusText", "") if unit.get("ActiveState") == "failed" else ""
+        return control.daemon_error()
 
     def stop(self) -> None:
         control.halt(self.state_dir, "stopped", "its lease has ended")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from autoosd.host import files, process
+from autoosd.host import dkms, files, process
 from autoosd.host.files import read_attribute
 from autoosd.host.kernel import module_name
 
@@ -59,10 +59,13 @@ def signature_enforcer(root: Path = ROOT) -> str | None:
 
 
 def added_modules(release: str, root: Path = ROOT) -> set[str]:
-    """Return the modules that DKMS, akmods or `make modules_install` added to a kernel's own."""
+    """Return the modules that akmods or `make modules_install` added to a kernel's own.
+
+    Those of DKMS are left out, since they can be built for another kernel.
+    """
     places = (root / "lib/modules" / release / name for name in ("updates", "extra"))
     paths = (path for place in places for path in place.rglob("*.ko*"))
-    return set(map(module_name, paths))
+    return set(map(module_name, paths)) - dkms.modules(release, root)
 
 
 def is_read_only(path: Path) -> bool:

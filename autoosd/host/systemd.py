@@ -13,6 +13,8 @@ RUNTIME_GUARD_UNIT = "autoosd-runtime-guard.service"
 RESUME_UNIT = "autoosd-resume.service"
 RESTORE_UNIT = "autoosd-restore.service"
 NOTIFY_UNIT = "autoosd-notify.service"
+CHAMPION_UNIT = "autoosd-champion.service"
+FOLLOW_UNIT = "autoosd-follow.service"
 # Each waits, at every boot, for a condition that only a campaign or a promotion makes true.
 ENABLED_UNITS = (
     GUARD_UNIT,
@@ -21,7 +23,8 @@ ENABLED_UNITS = (
     NOTIFY_UNIT,
     "autoosd-fleet.service",
     "autoosd-enter.service",
-    "autoosd-champion.service",
+    CHAMPION_UNIT,
+    FOLLOW_UNIT,
 )
 _NO_WATCHDOG = Path("/run/systemd/system.conf.d/zz-autoosd.conf")
 

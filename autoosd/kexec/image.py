@@ -173,6 +173,26 @@ def stock_identity(settings: StockSettings, root: Path = ROOT) -> str:
     """
     identity = f"{running.release()} {os.uname().version}"
     if image := _image(settings, root):
-        status = image.stat()
-        identity += f" {status.st_size} {int(status.st_mtime)}"
+        identity += file_stamp(image)
     return identity
+
+
+def file_stamp(image: Path) -> str:
+    """Return the end of a stock kernel's identity, which tells two files of one name apart."""
+    status = image.stat()
+    return f" {status.st_size} {int(status.st_mtime)}"
+
+
+def release_in(identity: str) -> str:
+    """Return the release with which a stock kernel's identity begins."""
+    return identity.partition(" ")[0]
+
+
+def installed_images(root: Path = ROOT) -> dict[str, Path]:
+    """Return the kernels in the usual places, by their release."""
+    found = {}
+    for place in reversed(_IMAGES):
+        before, after = place.split("{}")
+        for path in root.glob(place.format("[0-9]*")):
+            found[str(path.relative_to(root)).removeprefix(before).removesuffix(after)] = path
+    return found

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from autoosd.deploy import record
+from autoosd.deploy import record, updates, verification
 from autoosd.errors import EXPECTED, explain
 from autoosd.host import files, kernel
 from autoosd.host.journal import Event, report
@@ -57,6 +57,16 @@ def _registry(store: Store, settings: Settings) -> "CollectorRegistry":
     names = ("none", "waiting", "running", "dropped")
     states = {name: name == state for name in names}
     gauges("promotion", "1 for the promoted champion's state.", "state", states)
+    findings = verification.verify(promotion) if promotion and not promotion.dropped else []
+    in_effect = {finding.knob: finding.state == "in effect" for finding in findings}
+    gauges("change_in_effect", "1 for each promoted change that is in effect.", "knob", in_effect)
+    overridden = sum(finding.state == "overridden" for finding in findings)
+    gauge("changes_overridden", "Promoted changes that something else has undone.", overridden)
+    waits = promotion and updates.pending_update(promotion, settings)
+    gauge("kernel_update_pending", "1 if a newer kernel is installed, and waits.", bool(waits))
+    carry = updates.stored(store.directory).load()
+    states = {name: name == (carry.state if carry else "none") for name in updates.STATES}
+    gauges("carry", "1 for how the last kernel update was followed.", "state", states)
     gauge("written_timestamp_seconds", "When this was written.", int(time.time()))
     return registry
 

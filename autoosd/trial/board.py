@@ -115,6 +115,9 @@ class KernelStore(Protocol):
     ) -> Kernel:
         """Make a bundle bootable. If its image is installed already, that gains its modules."""
 
+    def lacking(self, kernel: Kernel, stock_release: str) -> list[str]:
+        """Describe what a built kernel has come to lack, such as a DKMS module that stock has."""
+
     def remove_all_but(self, keep: Collection[Kernel]) -> None:
         """Delete the other kernels."""
 
@@ -136,6 +139,9 @@ class RuntimeValues(Protocol):
 
     def expect_champion(self) -> None:
         """Have the champion's unit run in this boot, although there is no jump."""
+
+    def start_champion_unit(self) -> None:
+        """Start that unit in a boot that is past it, so that it notes the clean end."""
 
 
 class Health(Protocol):

@@ -42,6 +42,8 @@ class Building:
     @property
     def _is_screened(self) -> bool:
         experiment = self.trial.experiment
+        if self.campaign.request.purpose == "carry":  # its gain was proved before
+            return False
         return experiment.is_screened and (self.bench.screen or experiment.purpose == "point")
 
     def _schedule(self, roles: list[Role]) -> list[Role]:

@@ -29,6 +29,40 @@ def is_served(state_dir: Path) -> bool:
     return state_dir.resolve() == STATE_DIR.resolve() and systemd.is_init()
 
 
+def require_served(state_dir: Path, subject: str) -> None:
+    """Raise an error unless systemd's units work on this state directory."""
+    if not is_served(state_dir):
+        raise AutoosdError(
+            f"{subject} takes autoosd's units, which need systemd and know only {STATE_DIR}",
+            "see `autoosctl doctor`, and give no --state-dir",
+        )
+
+
+def is_daemon_active(state_dir: Path) -> bool:
+    """Whether the daemon is running, or has a campaign to resume after a reboot."""
+    state = systemd.systemctl("is-active", systemd.DAEMON_UNIT, check=False).strip()
+    # It has ended just before a reboot, and has yet to start just after one.
+    return state not in ("inactive", "failed") or Store(state_dir).resumes_at_boot
+
+
+def daemon_error() -> str:
+    """Return the error with which the daemon last ended in this boot, or "" if none."""
+    (unit,) = systemd.unit_properties([systemd.DAEMON_UNIT], "ActiveState", "StatusText")
+    return unit.get("StatusText", "") if unit.get("ActiveState") == "failed" else ""
+
+
+def start_following(state_dir: Path) -> None:
+    """Start the unit that follows kernel updates, and enters a champion that is due."""
+    if is_served(state_dir):
+        systemd.systemctl("start", "--no-block", systemd.FOLLOW_UNIT, check=False)
+
+
+def stop_following(state_dir: Path) -> None:
+    """Stop that unit, so that it does not act on a promotion that is being changed."""
+    if is_served(state_dir):
+        systemd.systemctl("stop", systemd.FOLLOW_UNIT, check=False)
+
+
 @contextmanager
 def _daemon_stopped(state_dir: Path) -> Iterator[None]:
     """Change the state in the daemon's stead. A machine in a trial then reboots into stock."""
@@ -59,13 +93,13 @@ def halt(state_dir: Path, status: Status, note: str) -> Campaign:
     return campaign
 
 
-def stop_any(state_dir: Path) -> None:
+def stop_any(state_dir: Path, note: str = "stopped with autoosctl") -> None:
     """See to it that no campaign runs or resumes, whatever has become of the database."""
     try:
         with closing(Store(state_dir)) as store:
             campaign = store.campaign()
         if campaign and not campaign.ended:
-            halt(state_dir, "stopped", "stopped with autoosctl")
+            halt(state_dir, "stopped", note)
     except EXPECTED as error:
         report(Event.NOTICE, f"the end of the campaign is not recorded: {explain(error).cause}")
     if (store := Store(state_dir)).resumes_at_boot:

@@ -25,7 +25,8 @@ class Request(Frozen):
 
     version: Literal[2] = 2
     # A `sample` is this board's share of a fleet's experiment.
-    purpose: Literal["tune", "drill", "reprove", "try", "sample", "complete"] = "tune"
+    # A `carry` confirms a promoted tuning's changes on a new stock kernel.
+    purpose: Literal["tune", "drill", "reprove", "try", "sample", "complete", "carry"] = "tune"
     given: list[Change] = []  # what to try, where no advisor is asked
     lease: int | None = None
     boots: int = 0  # of each kernel, where the hub has said
@@ -33,6 +34,7 @@ class Request(Frozen):
     whole: bool = False  # it is to be promoted
     completes: int | None = None  # the trial that is to be completed, and then promoted
     approved: bool = False  # with its unclassified changes
+    now: bool = False  # once it is promoted, it is not to wait for the next boot
     profiled: bool = False  # the hub wants the candidate's profile
 
 

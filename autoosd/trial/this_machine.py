@@ -10,10 +10,11 @@ from typing import Any
 
 from autoosd.bench import costs, suites
 from autoosd.bench.sample import Sample
+from autoosd.build.additions import Additions
 from autoosd.build.kernels import Kernels
 from autoosd.change import Change
 from autoosd.errors import AutoosdError
-from autoosd.host import cmdline, files, hardware, kernel
+from autoosd.host import cmdline, files, hardware, kernel, systemd
 from autoosd.kexec import image, reboot
 from autoosd.kexec.image import Kernel
 from autoosd.knobs import runtime, space
@@ -63,7 +64,7 @@ def board(settings: Settings) -> Board:
         booter=_Booter(settings),
         watchdog=_Watchdog(settings),
         logs=_Logs(),
-        kernels=Kernels(settings.build.cache_dir),
+        kernels=Kernels(settings.build.cache_dir, additions=Additions(settings)),
         values=Values(settings),
         health=_Health(settings),
         bench=_Bench(settings),
@@ -159,6 +160,9 @@ class Values:
 
     def expect_champion(self) -> None:
         files.write_text(_LIVE_CHAMPION, "")
+
+    def start_champion_unit(self) -> None:
+        systemd.systemctl("start", systemd.CHAMPION_UNIT)
 
 
 @dataclass

@@ -1,7 +1,7 @@
 # Fedora's macros where they exist, so that any rpmbuild can check this.
 %{!?python3_sitelib: %global python3_sitelib %(python3 -c 'import sys; print("/usr/lib/python{}.{}/site-packages".format(*sys.version_info))')}
 %{!?_sysusersdir: %global _sysusersdir %{_usr}/lib/sysusers.d}
-%global units autoosd-champion.service autoosd-enter.service autoosd-fleet.service autoosd-guard.service autoosd-notify.service autoosd-restore.service autoosd-resume.service
+%global units autoosd-champion.service autoosd-enter.service autoosd-fleet.service autoosd-follow.service autoosd-guard.service autoosd-notify.service autoosd-restore.service autoosd-resume.service
 # The lab's scripts are for its guest.
 %global __requires_exclude_from /autoosd/lab/
 %global __brp_mangle_shebangs_exclude_from /autoosd/lab/
@@ -40,7 +40,7 @@ Recommends:     bc bison ccache cpio diffutils elfutils-libelf-devel findutils f
 Recommends:     dwarves kexec-tools make python3-fastapi python3-uvicorn
 Recommends:     openssl openssl-devel patch perl-interpreter python3-kconfiglib shfmt xz zstd
 Recommends:     bubblewrap strace
-Suggests:       bpftrace elfutils-devel iputils koji perf
+Suggests:       bpftrace elfutils-devel iputils koji mokutil perf sbsigntools
 # Only a machine that builds needs kconfiglib, so the wheel's own list is not used.
 %{?python_disable_dependency_generator}
 
@@ -129,6 +129,7 @@ fi
 %{_prefix}/lib/systemd/system/autoosd*.service
 %{_prefix}/lib/systemd/system-preset/80-autoosd.preset
 %{_prefix}/lib/systemd/catalog/autoosd.catalog
+%{_prefix}/lib/kernel/install.d/99-zz-autoosd.install
 %{_sysusersdir}/autoosd.conf
 %dir %{_sysconfdir}/autoosd
 %dir %{_sysconfdir}/autoosd/*.d

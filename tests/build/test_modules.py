@@ -215,7 +215,7 @@ def test_the_promoted_kernel_gets_the_modules_that_the_user_names(
     builder, kernels, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(command, "choose_builder", lambda settings, release: builder)
-    monkeypatch.setattr(command, "Kernels", lambda cache_dir: kernels)
+    monkeypatch.setattr(command, "Kernels", lambda cache_dir, additions: kernels)
 
     def add(*names, all=False):
         places = {"settings": Path(os.devnull), "state_dir": tmp_path / "state"}

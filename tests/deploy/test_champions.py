@@ -155,13 +155,13 @@ def test_a_later_setting_drops_the_champion_unless_it_is_the_champions_own(world
 
 
 @pytest.mark.parametrize(("forgo", "entered"), [([], False), (["zfs"], True)])
-def test_a_later_dkms_module_drops_a_built_champion(world, tmp_path, forgo, entered):
+def test_a_later_module_from_akmods_drops_a_built_champion(world, tmp_path, forgo, entered):
     world.settings.champion.automatic, world.settings.build.forgo = True, forgo
     world.run()
-    write_tree(tmp_path / "root", {"lib/modules/6.1.0/updates/dkms/zfs.ko.xz": ""})
+    write_tree(tmp_path / "root", {"lib/modules/6.1.0/extra/zfs.ko.xz": ""})
     world.board.constraints = lambda *stock: Constraints.find(*stock, tmp_path / "root")
     world.boot_champion()
-    assert world.board.promoted == entered != ("lacks zfs, from DKMS" in notices(world))
+    assert world.board.promoted == entered != ("lacks zfs" in notices(world))
 
 
 def test_no_other_boot_parameters_value_is_stored(tmp_path):

@@ -102,7 +102,7 @@ def test_changed_hardware_drops_it(world):
 
 
 def test_a_new_stock_kernel_drops_it_and_its_changes_can_be_proved_again(world):
-    world.board.stock_identity = "updated"
+    world.board.stock_identity, world.settings.updates.follow = "updated", False
     world.boot_champion()
     old = promotion(world)
     assert (world.board.entered, "`autoosctl reprove`" in old.dropped) == ([], True)

@@ -30,9 +30,20 @@ def add_commands(group: Any) -> None:
     )
     promote.add_argument("--approve", action="store_true", help="accept its unclassified changes")
     promote.add_argument("--trial", type=int, metavar="N", help="another proved trial")
+    promote.add_argument(
+        "--now",
+        action="store_true",
+        help="set its runtime values at once, and reboot when allowed if it needs that",
+    )
+    command(group, "history", "champions.history", "list every champion, and what became of it")
+    command(group, "verify", "champions.verify", "check that the promoted changes are in effect")
     command(group, "reprove", "promoting.reprove", "try the promoted changes on today's kernel")
     rollback = command(group, "rollback", "promoting.rollback", "return to stock for good")
     rollback.add_argument("--no-reboot", action="store_true", help="leave a champion running")
+    rollback.add_argument(
+        "--previous", action="store_true", help="return to the champion before, and not to stock"
+    )
+    command(group, "signing-key", "signing.key", "make a key for Secure Boot; say how to enrol it")
     more = command(group, "add-modules", "modules.add", "build more modules for the champion")
     more.add_argument("names", nargs="*", metavar="MODULE", help="as lsmod prints it")
     more.add_argument("--all", action="store_true", help="every module in its config")
