@@ -8,7 +8,16 @@ from autoosd.build.builder import Toolchain
 from autoosd.build.kconfig import config as configs
 from autoosd.build.kconfig.tree import Menu, Option
 from autoosd.change import STAGES
-from autoosd.fleet.hub import access, campaigns, classes, jobs, leases, rollouts, views
+from autoosd.fleet.hub import (
+    access,
+    campaigns,
+    classes,
+    controls,
+    jobs,
+    reports,
+    rollouts,
+    views,
+)
 from autoosd.fleet.hub.coordinator import Coordinator
 from autoosd.fleet.protocol import wire
 from autoosd.knobs.catalog import entries, runtime_changes
@@ -82,7 +91,7 @@ class Fleet:
         self.gain, self.breaks = lambda names: 1.0, lambda names, board: False
         tables["campaign"] = {"trim_trials": 0, **tables.get("campaign", {})}
         hub.settings = Settings.load(tables)
-        self.coordinator = Coordinator(hub)
+        self.restart_hub()
         self.builders, self.built, self.most_down = [None] * builders, [], {}
         self.boards = []
         for number in range(boards):
@@ -91,6 +100,9 @@ class Fleet:
             self.boards.append(Board(device, {"rack": str(number % 2)}))
             self.board_class = classes.place(hub, device, PROFILE)
         self.tick()
+
+    def restart_hub(self):
+        self.coordinator = Coordinator(self.hub, max(HEARTBEAT_SECONDS, self.step / 2))
 
     def _result(self, board):
         lease = board.lease
@@ -110,11 +122,11 @@ class Fleet:
         if board.silent or now < board.back_at:
             return
         if board.lease:
-            leases.finish(self.hub, board.id, board.lease.id, self._result(board))
+            reports.finish(self.hub, board.id, board.lease.id, self._result(board))
         beat = wire.Heartbeat(
             labels=board.labels, rollout=board.rollout, running=bool(board.rollout)
         )
-        board.lease = lease = leases.heartbeat(self.hub, board.id, beat, HEARTBEAT_SECONDS).lease
+        board.lease = lease = reports.heartbeat(self.hub, board.id, beat, HEARTBEAT_SECONDS).lease
         if lease:
             board.taken.append(lease)
             kernels = 3 if at_stage(lease.changes, "kconfig") else 2
@@ -187,5 +199,4 @@ class Fleet:
         )
 
     def cap(self, **caps):
-        with self.hub.alone() as db:
-            db.execute(views.fleet.update().values(caps=wire.Caps(**caps).dump_json()))
+        controls.set_caps(self.hub, "test", wire.Caps(**caps))

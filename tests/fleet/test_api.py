@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from autoosd.change import Change
 from autoosd.errors import NewerFormat
-from autoosd.fleet.hub import access, leases, main, operations, tables
+from autoosd.fleet.hub import access, leases, main, operations, reports, tables
 from autoosd.fleet.hub.campaigns import Campaign
 from autoosd.fleet.hub.database import Hub
 from autoosd.fleet.protocol import wire
@@ -76,7 +76,7 @@ def test_a_wrong_or_revoked_credential_and_anothers_name_are_refused(hub, url):
         "a board speaks only for itself",
     )
     stolen = second.put(f"/devices/2/leases/{lease}", json={"outcome": "failed"})
-    assert refusal(stolen) == (403, f"lease {lease} is another board's")
+    assert refusal(stolen) == (404, f"this board has no lease {lease}")
     odd = board(url, 0).put(
         f"/devices/1/leases/{lease}", json={"outcome": "done", "against_stock": [1e9] * 3}
     )
@@ -216,7 +216,7 @@ def test_the_dashboard_shows_hostile_names_as_text(hub, url, tmp_path):
     fleet.start_rollout([])
     fleet.run("rollouts")
     device = access.enrol(hub, OPERATOR, wire.Joining(name=HOSTILE, credential="h" * 32)).device
-    leases.heartbeat(hub, device, wire.Heartbeat(labels={HOSTILE: HOSTILE}, attention=HOSTILE), 30)
+    reports.heartbeat(hub, device, wire.Heartbeat(labels={HOSTILE: HOSTILE}, attention=HOSTILE), 30)
     viewer = token(hub, "viewer")
     (tmp_path / "page.html").write_text(httpx.get(url, auth=("", viewer)).text)
     seen = seen_in_chromium(tmp_path / "page.html", width=360)

@@ -7,8 +7,7 @@ import pytest
 from scipy import stats
 
 from autoosd.change import Change
-from autoosd.fleet.hub import campaigns, classes, leases, rollouts, views
-from autoosd.fleet.hub.coordinator import Coordinator
+from autoosd.fleet.hub import campaigns, classes, controls, reports, rollouts
 from autoosd.fleet.hub.database import Refusal
 from autoosd.fleet.protocol import wire
 from autoosd.host.connection import pause_after
@@ -103,7 +102,7 @@ def test_a_change_that_breaks_one_board_reaches_no_other_even_in_a_later_campaig
         for x in b.taken
         if {c.knob for c in x.changes} >= {c.knob for c in failed.changes}
     ]
-    assert same == [failed]
+    assert same == [failed, failed.but(id=same[1].id)]
     with pytest.raises(Refusal, match="has failed there: watchdog reset"):
         fleet.start_rollout(failed.changes)
 
@@ -115,10 +114,10 @@ def test_a_lease_expires_and_its_late_result_counts_once(hub):
     fleet.start_rollout(PSI)
     fleet.tick()
     lost.silent = True
-    assert fleet.run("rollouts")["note"] == f"board {lost.id} has not come back"
+    assert fleet.run("rollouts")["note"] == "board 1 (board-0) has not come back"
     assert fleet.shown()["down"] == 1  # for all that anyone knows
     result = wire.Result(outcome="done", against_stock=[1.1] * 3, against_baseline=[1.1] * 3)
-    assert [leases.finish(hub, lost.id, lost.lease.id, result) for _ in range(2)] == [True, False]
+    assert [reports.finish(hub, lost.id, lost.lease.id, result) for _ in range(2)] == [True, False]
     lost.silent, lost.rollout, lost.lease = False, 1, None
     for _ in range(3):
         fleet.tick()
@@ -164,7 +163,7 @@ def test_a_rollout_turns_back(hub, fault, note, reached):
     fleet.start_rollout(PSI)
     rollout = fleet.run("rollouts", meddle)
     assert (rollout["status"], note in rollout["note"]) == ("rolled back", True)
-    assert len(tried(fleet, "cmdline:psi=0")) == reached
+    assert len({board.id for board in tried(fleet, "cmdline:psi=0")}) == reached
     fleet.boards[0].silent = False
     for _ in range(3):
         fleet.tick()
@@ -179,7 +178,7 @@ def test_a_board_that_needs_attention_ends_a_rollout_only_if_off_the_champion(hu
         fleet.tick()
     fleet.tick()
     beat = wire.Heartbeat(rollout=number, running=running, attention="its disk is full")
-    leases.heartbeat(hub, 1, beat, interval=30)
+    reports.heartbeat(hub, 1, beat, interval=30)
     fleet.coordinator.steer()
     assert fleet.shown()["rollouts"][0]["status"] == status
 
@@ -189,8 +188,7 @@ def test_a_pause_holds_all_but_rollbacks(hub):
     fleet.start_rollout(PSI, soak_seconds=0)
     while not fleet.boards[0].rollout:
         fleet.tick()
-    with hub.alone() as db:
-        db.execute(views.fleet.update().values(paused=True))
+    controls.set_paused(hub, "test", True)
     for _ in range(10):
         fleet.tick()
     rollouts.roll_back_all(hub, "test")
@@ -221,7 +219,7 @@ def confirming_one_at_a_time(hub):
 def revive_hub(fleet, late):
     """After an hour, in which those boards have backed off as far as any does."""
     fleet.hub.now.time += 3600
-    fleet.coordinator = Coordinator(fleet.hub)
+    fleet.restart_hub()
     for board in late:
         board.back_at = fleet.hub.now() + max(pause_after(1000, 5) for _ in range(200))
 
@@ -267,17 +265,16 @@ def test_a_board_that_has_just_reported_on_a_long_lease_is_present(hub):
     fleet, _ = confirming_one_at_a_time(hub)
     (busy,) = (board for board in fleet.boards if board.lease)
     hub.now.time += 3600
-    leases.finish(hub, busy.id, busy.lease.id, wire.Result(outcome="void"))
+    reports.finish(hub, busy.id, busy.lease.id, wire.Result(outcome="void"))
     with hub.transaction() as db:
-        assert classes.present(hub, db, fleet.board_class) == {busy.id}
+        assert classes.present(db, fleet.board_class, hub.now()) == {busy.id}
 
 
 def test_a_pause_is_not_charged_to_the_budget_of_hours(hub):
     fleet = Fleet(hub, 3, builders=0, step=200, campaign=CHEAP | {"hours": 5})
 
     def pause(paused):
-        with hub.alone() as db:
-            db.execute(views.fleet.update().values(paused=paused))
+        controls.set_paused(hub, "test", paused)
         fleet.tick()
 
     campaigns.start(hub, "test", fleet.board_class)

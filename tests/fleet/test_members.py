@@ -11,7 +11,7 @@ from autoosd.build.remote import RemoteBuilder
 from autoosd.change import Change
 from autoosd.deploy import record
 from autoosd.errors import AutoosdError
-from autoosd.fleet.hub import campaigns, leases, rollouts, views
+from autoosd.fleet.hub import campaigns, leases, rollouts, tables, views
 from autoosd.fleet.hub.coordinator import Coordinator
 from autoosd.fleet.member import Member
 from autoosd.fleet.protocol import signing, wire
@@ -85,7 +85,7 @@ def stations(hub, url, tmp_path):
 
 def run(hub, stations, what):
     hub.settings = Settings.load({"campaign": {"trials": 1, "trim_trials": 0}})
-    coordinator = Coordinator(hub)
+    coordinator = Coordinator(hub, interval=100)
     for _ in range(100):
         hub.now.time += 100
         coordinator.search()
@@ -131,10 +131,8 @@ def test_a_campaign_a_rollout_and_one_that_fails_on_its_canary(hub, stations, mo
         station.board.entered.clear()
         station.board.hangs = lambda words: "skew_tick=1" in words
     failed = roll_out(hub, stations, "skew_tick=1")
-    assert (failed["status"], failed["note"][:36]) == (
-        "rolled back",
-        "it failed on board 1: watchdog reset",
-    )
+    assert (failed["status"], failed["failed_board"]) == ("rolled back", 1)
+    assert "twice: watchdog reset" in failed["note"]
     assert ["candidate" in " ".join(station.board.entered) for station in stations] == [
         True,
         False,
@@ -163,9 +161,12 @@ def test_a_board_keeps_its_own_policy_and_window_whatever_the_hub_says(hub, stat
         for station in stations:
             station.step()
     with hub.transaction() as db:
-        taken = [task for task in leases.of_operation(db, 1) if task.device]
-    assert [(task.device, task.outcome) for task in taken] == [(2, "declined"), (3, "declined")]
-    assert "security.trade does not give up" in taken[0].result.cause
+        taken = leases.results(db)
+    assert [(device, result.outcome) for device, result in taken] == [
+        (2, "declined"),
+        (3, "declined"),
+    ]
+    assert "security.trade does not give up" in taken[0][1].cause
     assert not any(station.board.entered for station in stations)
 
 
@@ -174,7 +175,7 @@ def test_a_lease_that_does_not_start_says_why_and_goes_to_another(hub, stations)
     rollout = roll_out(hub, stations, "psi=0")
     assert (rollout["status"], rollout["boards"]) == ("finished", 2)
     with hub.transaction() as db:
-        causes = [t.result.cause for t in leases.of_operation(db, 1) if t.device == 1]
+        causes = [result.cause for device, result in leases.results(db) if device == 1]
     assert causes == ["it did not start: cannot reach the hub"] * 2
 
 
@@ -241,6 +242,6 @@ def test_a_kernel_is_built_once_fetched_resumably_and_refused_if_altered(hub, bo
         board(2).build(config, lambda objects: None)
     with hub.transaction() as db:
         assert views.overview(hub, db)["builds"] == {"started": 1, "done": 1}
-        db.execute(views.jobs.update().where(views.jobs.c.builds).values(answer="0" * 64))
+        db.execute(tables.jobs.update().where(tables.jobs.c.builds).values(answer="0" * 64))
     with pytest.raises(AutoosdError, match="signature is not the hub's"):
         board(2).build(config, lambda objects: None)

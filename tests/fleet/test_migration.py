@@ -115,7 +115,7 @@ def test_the_tables_are_todays_and_every_row_is_kept(hub, old):
 def test_the_overview_is_the_same(hub):
     with hub.transaction() as db:
         found = differences(ANSWERS["status"], views.overview(hub, db))
-        record, best = campaigns.latest_champion(hub, db, CLASS)
+        _, record, best = campaigns.latest_champion(hub, db, CLASS)
     # The release had a stage of its own for a screening whose first results are in.
     assert found == {"/campaigns/0/stage": "screening"}
     assert (record.ended, best.id) == (ANSWERS["status"]["campaigns"][1]["ended"], 3)

@@ -98,6 +98,7 @@ def test_an_objective_that_changes_reaches_the_next_round(hub):
     campaigns.start(hub, "test", fleet.board_class)
     fleet.tick()
     changed = PROFILE.but(objective="network latency")
-    assert classes.place(hub, fleet.boards[0].id, changed) == fleet.board_class
+    for board in fleet.boards[:3]:
+        assert classes.place(hub, board.id, changed) == fleet.board_class
     fleet.run("campaigns")
     assert [context.objective for context in shown] == [PROFILE.objective, changed.objective]

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from autoosd.errors import one_line
+from autoosd.fleet.hub import leases
 from autoosd.fleet.hub.database import Hub, Refusal, insert
 from autoosd.fleet.hub.tables import credentials, devices, tasks
 from autoosd.fleet.protocol import signing, wire
@@ -84,7 +85,7 @@ def enrol(hub: Hub, caller: Caller, joining: wire.Joining) -> wire.Welcome:
         facts = {"labels": "{}", "revoked": False, "running": False, "attention": ""}
         device = insert(db, devices, name=name, seen=hub.now(), **facts)
         _add(db, joining.credential, "board", name, device)
-        hub.note(db, str(caller), f"enrolled board {device}, {name}")
+        hub.note(db, str(caller), f"enrolled board {device}, {name}", device)
     return wire.Welcome(device=device, public_key=hub.public_key)
 
 
@@ -105,7 +106,6 @@ def revoke_board(hub: Hub, caller: Caller, device: int) -> None:
         ).rowcount:
             raise Refusal(404, f"there is no board {device}", "see `autoosctl fleet boards`")
         db.execute(credentials.update().where(credentials.c.device == device).values(revoked=True))
-        held = sa.and_(tasks.c.device == device, tasks.c.result.is_(None))
-        void = wire.Result(outcome="void", cause="the board was revoked").dump_json()
-        db.execute(tasks.update().where(held).values(state="ended", result=void))
-        hub.note(db, str(caller), f"revoked board {device}")
+        void = wire.Result(outcome="void", cause="the board was revoked")
+        leases.end(hub, db, void, tasks.c.device == device)
+        hub.note(db, str(caller), f"revoked board {device}", device)

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Header, Path, Request
@@ -16,7 +17,7 @@ from autoosd import __version__
 from autoosd.build.builder import Toolchain
 from autoosd.build.jobs import Job, Question
 from autoosd.errors import InputError, explain
-from autoosd.fleet.hub import access, classes, jobs, leases, operating
+from autoosd.fleet.hub import access, classes, jobs, operating, reports
 from autoosd.fleet.hub.database import Hub, Refusal
 from autoosd.fleet.hub.gate import Gate, refuse
 from autoosd.fleet.hub.operating import NUMBERS, caller_of
@@ -47,14 +48,14 @@ def _for_boards(hub: Hub, interval: float) -> APIRouter:
     @routes.post("/devices/{device}/heartbeat")
     def heartbeat(request: Request, device: int, beat: wire.Heartbeat) -> wire.Orders:
         """Report a board's state. This renews its lease, or gives it one."""
-        return leases.heartbeat(hub, _board(request, device), beat, interval)
+        return reports.heartbeat(hub, _board(request, device), beat, interval)
 
     @routes.put("/devices/{device}/leases/{lease}")
     def finish(
         request: Request, device: int, result: wire.Result, lease: int = Path(ge=1, lt=NUMBERS)
     ) -> dict[str, bool]:
         """Report a lease's result. It counts once, however often it is sent."""
-        return {"counted": leases.finish(hub, _board(request, device), lease, result)}
+        return {"counted": reports.finish(hub, _board(request, device), lease, result)}
 
     @routes.get("/toolchains/{target}")
     def toolchain(request: Request, target: str) -> Toolchain:
@@ -121,7 +122,7 @@ def _for_builders(hub: Hub) -> APIRouter:
     return routes
 
 
-def _explain(request: Request, error: Any) -> Response:
+def _explain(hub: Hub, request: Request, error: Any) -> Response:
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]  # never its value, which may be a credential
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
@@ -129,7 +130,7 @@ def _explain(request: Request, error: Any) -> Response:
     elif isinstance(error, HTTPException):
         error = Refusal(error.status_code, str(error.detail), f"see {wire.API}/openapi.json")
     elif isinstance(error, SQLAlchemyError):
-        error = Refusal(503, "the hub's database has failed", "try again later")
+        error = hub.refusal_for(error)
     elif isinstance(error, UnicodeError | ClientDisconnect):
         error = Refusal(422, "the request is broken off, or is not text", "send it again")
     elif not isinstance(error, Refusal):
@@ -152,5 +153,5 @@ def application(hub: Hub, interval: float) -> Gate:
         app.include_router(routes)
     kinds = (Refusal, InputError, OSError, UnicodeError, ClientDisconnect, SQLAlchemyError)
     for kind in (*kinds, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _explain)
+        app.add_exception_handler(kind, partial(_explain, hub))
     return Gate(app, hub)

@@ -10,14 +10,14 @@ from sqlalchemy.engine import Connection
 
 from autoosd.build.jobs import MODULE_NAME, MOST_NAMES
 from autoosd.build.kconfig import config as configs
+from autoosd.change import Change
 from autoosd.errors import one_line
 from autoosd.fleet.hub.database import Hub, Refusal
-from autoosd.fleet.hub.tables import classes, devices
+from autoosd.fleet.hub.hearing import ABSENT_SECONDS, Hearing
+from autoosd.fleet.hub.leases import HELD
+from autoosd.fleet.hub.tables import classes, devices, operations, tasks
 from autoosd.fleet.protocol import wire
-from autoosd.host.connection import LONGEST_PAUSE
-from autoosd.knobs.lessons import Book, Lesson
-
-ABSENT_SECONDS = 2 * LONGEST_PAUSE  # a board that has been silent for longer is not waited for
+from autoosd.knobs.lessons import Book, Lesson, repeated
 
 
 def place(hub: Hub, device: int, profile: wire.Profile) -> str:
@@ -28,28 +28,71 @@ def place(hub: Hub, device: int, profile: wire.Profile) -> str:
     facts = [profile.hardware, profile.stock, profile.yardstick, digest, sorted(profile.cmdline)]
     key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
     with hub.alone() as db:
+        this = devices.c.id == device
+        before = db.scalar(sa.select(devices.c.board_class).where(this))
         if text := db.scalar(sa.select(classes.c.profile).where(classes.c.id == key)):
-            # One kernel is to serve them all, so it has what any of them uses. The rest, such as
-            # the objective, is as the latest board has it.
             known = wire.Profile.load_json(text)
-            merged = profile.but(
-                modules=sorted({*known.modules, *profile.modules})[:MOST_NAMES],
-                kinds=max(known.kinds, profile.kinds, key=len),
-                in_use=profile.in_use | known.in_use,
-                features=known.features | profile.features,
-                administered=sorted({*known.administered, *profile.administered})[:MOST_NAMES],
-            )
-            if merged != known:
-                this = classes.c.id == key
-                db.execute(classes.update().where(this).values(profile=merged.dump_json()))
         else:
-            name = one_line(
-                f"{profile.hardware}; Linux {profile.stock.partition(' ')[0]}; {profile.suite}"
-            )
+            known, release = profile, profile.stock.partition(" ")[0]
+            name = one_line(f"{profile.hardware}; Linux {release}; {profile.suite}")
             row = {"name": name, "profile": profile.dump_json(), "lessons": Book().dump_json()}
             db.execute(classes.insert().values(id=key, **row))
-        db.execute(devices.update().where(devices.c.id == device).values(board_class=key))
+        objective = profile.objective.replace("\0", "")
+        db.execute(devices.update().where(this).values(board_class=key, objective=objective))
+        if (merged := _merged(db, key, known, profile)) != known:
+            update(db, key, profile=merged.dump_json())
+        if before and before != key:
+            db.execute(devices.update().where(this).values(held_back=""))
+            db.execute(tasks.delete().where(tasks.c.device == device, tasks.c.state == "open"))
+            _inherit(db, key, profile, before)
     return key
+
+
+def _merged(db: Connection, key: str, known: wire.Profile, new: wire.Profile) -> wire.Profile:
+    """Add a board's profile to its class's. One kernel is to serve all, so it has what any uses."""
+    objective = known.objective
+    if new.objective != objective:  # most boards' counts, and a tie changes nothing
+        by_objective = sa.select(devices.c.objective, sa.func.count()).group_by(devices.c.objective)
+        votes = {text: n for text, n in db.execute(by_objective.where(*_enrolled(key))) if text}
+        objective = max([objective, *votes], key=lambda text: votes.get(text, 0))
+    return new.but(
+        objective=objective,
+        modules=sorted({*known.modules, *new.modules})[:MOST_NAMES],
+        kinds=max(known.kinds, new.kinds, key=len),
+        in_use=new.in_use | known.in_use,
+        features=known.features | new.features,
+        administered=sorted({*known.administered, *new.administered})[:MOST_NAMES],
+    )
+
+
+def _inherit(db: Connection, key: str, new: wire.Profile, before: str) -> None:
+    """Have a class that was never tuned carry over the champion of a board's earlier kernel."""
+    row = db.execute(sa.select(classes).where(classes.c.id == before)).one()
+    old, rollout = (
+        wire.Profile.load_json(row.profile),
+        row.inherits if row.carrying else row.desired,
+    )
+    is_alike = (old.hardware, old.yardstick) == (new.hardware, new.yardstick)
+    if rollout and is_alike and old.stock != new.stock:
+        is_untouched = ~sa.exists().where(operations.c.board_class == key)
+        this = classes.update().where(classes.c.id == key, classes.c.inherits.is_(None))
+        db.execute(this.where(is_untouched).values(inherits=rollout, carrying=True))
+
+
+def update(db: Connection, key: str, **columns: object) -> None:
+    """Change a class's row."""
+    db.execute(classes.update().where(classes.c.id == key).values(**columns))
+
+
+def desired(db: Connection, key: str) -> int | None:
+    """Return the rollout that a class's boards should run, or None for stock."""
+    return db.scalar(sa.select(classes.c.desired).where(classes.c.id == key))
+
+
+def release_held_back(db: Connection, key: str) -> None:
+    """Forget why boards were held back from a champion, now that another is to come."""
+    held = (devices.c.board_class == key, devices.c.held_back != "")
+    db.execute(devices.update().where(*held).values(held_back=""))
 
 
 def named(db: Connection, start: str) -> str:
@@ -71,24 +114,30 @@ def profile(db: Connection, key: str) -> wire.Profile:
     )
 
 
+def _enrolled(key: str) -> tuple[Any, ...]:
+    return devices.c.board_class == key, sa.not_(devices.c.revoked)
+
+
 def members(db: Connection, key: str, *conditions: Any) -> set[int]:
     """Return the boards of a class that are not revoked, and that meet the conditions."""
-    enrolled = (devices.c.board_class == key, sa.not_(devices.c.revoked))
-    return set(db.scalars(sa.select(devices.c.id).where(*enrolled, *conditions)))
+    return set(db.scalars(sa.select(devices.c.id).where(*_enrolled(key), *conditions)))
 
 
-def present(hub: Hub, db: Connection, key: str) -> set[int]:
-    """Return the boards of a class that have reported lately, or that hold a lease."""
-    heard = sa.or_(devices.c.seen > hub.now() - ABSENT_SECONDS, devices.c.lease.is_not(None))
-    return members(db, key, heard)
+def count(db: Connection, key: str, *conditions: Any) -> int:
+    """Return how many boards `members` would give."""
+    boards = sa.select(sa.func.count()).select_from(devices).where(*_enrolled(key), *conditions)
+    return db.scalar(boards) or 0
 
 
-def awaited(db: Connection, key: str, present: set[int], listening: float) -> set[int]:
-    """Return the boards to wait for: the present ones, or all if the hub has just started.
+def present(db: Connection, key: str, now: float) -> set[int]:
+    """Return the boards of a class that have reported lately, or whose lease has not expired."""
+    at_work = devices.c.lease.in_(sa.select(tasks.c.id).where(tasks.c.state.in_(HELD)))
+    return members(db, key, sa.or_(devices.c.seen > now - ABSENT_SECONDS, at_work))
 
-    A hub that has been `listening` for only a few seconds cannot yet tell which have gone.
-    """
-    return present if listening > ABSENT_SECONDS else members(db, key)
+
+def awaited(db: Connection, key: str, hearing: Hearing) -> set[int]:
+    """Return the boards to wait for: the present ones, or all while the hub cannot tell."""
+    return present(db, key, hearing.now) if hearing.knows_who_is_absent else members(db, key)
 
 
 def lessons(db: Connection, key: str) -> Book:
@@ -103,4 +152,21 @@ def teach(db: Connection, key: str, learnt: Iterable[Lesson]) -> None:
     book = lessons(db, key)
     for lesson in learnt:
         book.add(lesson)
-    db.execute(classes.update().where(classes.c.id == key).values(lessons=book.dump_json()))
+    update(db, key, lessons=book.dump_json())
+
+
+def barring(db: Connection, key: str, changes: Iterable[Change]) -> Lesson | None:
+    """Return the lesson of a failure that these changes would repeat in a class, if any."""
+    return repeated(lessons(db, key).lessons, [change.assignment for change in changes])
+
+
+def forget(hub: Hub, who: str, name: str, number: int) -> None:
+    """Delete one of a class's lessons, so that its changes may be tried again."""
+    with hub.alone() as db:
+        book = lessons(db, key := named(db, name))
+        if not (lesson := next((x for x in book.lessons if x.id == number), None)):
+            cause = f"class {key} has no lesson {number}"
+            raise Refusal(404, cause, f"see `autoosctl fleet lessons {key}`")
+        book.lessons.remove(lesson)
+        update(db, key, lessons=book.dump_json())
+        hub.note(db, who, f"forgot lesson {number} of class {key}: {' '.join(lesson.changes)}")

@@ -3,21 +3,29 @@
 import logging
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.exc import SQLAlchemyError
 
 from autoosd.agent.advisor import Advisor
 from autoosd.change import BUILD
-from autoosd.errors import EXPECTED, explain
-from autoosd.fleet.hub import campaigns, classes, jobs, leases, operations, rollouts
+from autoosd.errors import EXPECTED, explain, one_line
+from autoosd.fleet.hub import (
+    campaigns,
+    carrying,
+    classes,
+    controls,
+    jobs,
+    leases,
+    operations,
+    waves,
+)
 from autoosd.fleet.hub.campaigns import Campaign
 from autoosd.fleet.hub.database import Hub
+from autoosd.fleet.hub.hearing import Listener
 from autoosd.fleet.hub.searching import ClassSearch, next_steps
-from autoosd.fleet.hub.tables import fleet
 from autoosd.fleet.hub.tables import operations as table
-from autoosd.fleet.protocol import wire
 from autoosd.search.proposal import choose_advisor
 
 _SEARCH_SECONDS = 1800  # that a process may take over one, before another tries
@@ -25,37 +33,31 @@ _RETRY_SECONDS = 60
 log = logging.getLogger(__name__)
 
 
-@dataclass
 class Coordinator:
     """Does the hub's periodic work: `steer` for leases, and `search` for what to try."""
 
-    hub: Hub
-    advisor: Advisor | None = None
-    _running_since: float | None = None
+    def __init__(self, hub: Hub, interval: float = 30) -> None:
+        self.hub, self._listener = hub, Listener(interval)
+        self.advisor: Advisor | None = None
 
     def steer(self) -> None:
         """Judge the results that have come in, offer new leases, and expire old ones."""
-        hub, bench = self.hub, self.hub.settings.bench
+        hub = self.hub
         with hub.alone() as db:
-            # While the hub was down, no board could be heard. That is no sign of theirs.
-            self._running_since = self._running_since or hub.now()
-            listening = hub.now() - self._running_since
+            hearing = self._listener.hearing(db, hub.now())
+            leases.expire(hub, db, hearing)
             for row in operations.live(db, "campaign"):
-                campaigns.advance(hub, db, row, bench, listening)
-            if listening > classes.ABSENT_SECONDS:
-                leases.expire(hub, db)
+                campaigns.advance(hub, db, row, hearing)
             for row in operations.live(db, "rollout"):
-                rollouts.advance(hub, db, row, bench, listening)
-            for row in rollouts.stale_rollouts(db):
-                rollouts.roll_back(hub, db, row, listening)
+                waves.advance(hub, db, row, hearing)
+            carrying.advance(hub, db)
 
     def search(self) -> None:
         """Take the steps that the campaigns' searches want."""
         with self.hub.transaction() as db:
-            controls = db.execute(sa.select(fleet)).one()
-            cap = leases.fleet_cap(db, wire.Caps.load_json(controls.caps))
-            rows = [] if controls.paused else operations.live(db, "campaign")
-            members = {row.id: len(classes.members(db, row.board_class)) for row in rows}
+            rows = [] if controls.is_paused(db) else operations.live(db, "campaign")
+            cap = controls.fleet_cap(db, controls.caps(db)) if rows else 0
+            members = {row.id: classes.count(db, row.board_class) for row in rows}
         for row in rows:
             record, slots = Campaign.load_json(row.record), max(min(cap, members[row.id]), 1)
             unbuilt = any(t.experiment.config and not (t.built or t.outcome) for t in record.trials)
@@ -108,16 +110,30 @@ class Coordinator:
                 return pause  # results have come in meanwhile, and this is done again with them
             if ended:
                 best, record.ended = record.history(hub).champion(), hub.now()
+                record.note = _carried(record, bool(best)) if record.carries else ended
                 found = best and f"trial {best.id} is champion, {best.observation.against_stock}"
                 hub.note(db, "the hub", f"campaign {row.id} has finished: {found or 'no champion'}")
-            operations.save(db, row.id, "finished" if ended else "active", record)
+            campaigns.save(hub, db, row.id, "finished" if ended else "active", record)
         return pause
 
+    def keep_doing(self, work: Callable[[], None], seconds: float, stop: threading.Event) -> None:
+        """Call `work` every so many seconds until `stop` is set. A lasting error is logged once."""
+        last_error = ""
+        while not stop.wait(seconds):
+            try:
+                work()
+                last_error = ""
+            except SQLAlchemyError as error:  # such as a full disk, or a server that restarts
+                text = f"{self.hub.refusal_for(error).cause}: {getattr(error, 'orig', error)}"
+                if text != last_error:
+                    log.error("%s", last_error := text)
+            except Exception:
+                log.exception("going on after an error")
 
-def keep_doing(work: Callable[[], None], seconds: float, stop: threading.Event) -> None:
-    """Call `work` every so many seconds until `stop` is set, and log its errors."""
-    while not stop.wait(seconds):
-        try:
-            work()
-        except Exception:  # such as a database that is restarting
-            log.exception("going on after an error")
+
+def _carried(record: Campaign, has_champion: bool) -> str:
+    """Say what has come of carrying a champion over to a new stock kernel."""
+    verdict = "still gains" if has_champion else "shows no gain"
+    text = f"rollout {record.carries} {verdict} on this stock kernel"
+    gone = (f"{refusal.change.setting} ({refusal.why})" for refusal in record.search.refused)
+    return one_line(f"{text}, without {', '.join(gone)}" if record.search.refused else text, 2000)

@@ -1,5 +1,7 @@
 """The builders' queue. Each question is answered, and each kernel built, once for the fleet."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
@@ -37,6 +39,14 @@ def get(hub: Hub, key: str) -> Job:
         if job := _shown(db, key):
             return job
     raise Refusal(404, "there is no such job", "ask for it again")
+
+
+def unfinished_builds(db: Connection, most: int = 100) -> list[dict[str, Any]]:
+    """Return the builds that are under way or queued, in the order of their turns."""
+    facts = (jobs.c.key, jobs.c.target, jobs.c.state, jobs.c.objects)
+    chosen = sa.select(*facts).where(jobs.c.builds, jobs.c.state.in_(_UNFINISHED))
+    in_order = chosen.order_by(jobs.c.state == "queued", jobs.c.turn).limit(most)
+    return [dict(row) for row in db.execute(in_order).mappings()]
 
 
 def toolchain(db: Connection, target: str) -> Toolchain | None:

@@ -81,13 +81,13 @@ def _serve(arguments: argparse.Namespace) -> None:
     stop = threading.Event()
     access.ensure_operator(hub)
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
-    steering = coordinator.Coordinator(hub)
+    steering = coordinator.Coordinator(hub, arguments.interval)
     for work, seconds in (
         (steering.steer, min(arguments.interval, 2)),
         (steering.search, min(arguments.interval, 2)),
         (partial(tidying.tidy, hub), tidying.PERIOD_SECONDS),
     ):
-        repeat = partial(coordinator.keep_doing, work, seconds, stop)
+        repeat = partial(steering.keep_doing, work, seconds, stop)
         threading.Thread(target=repeat, daemon=True).start()
     token_file = str(hub.state_dir / "operator-token")
     hello = f"The hub is at {listener.url}. An operator's token is in {token_file}."

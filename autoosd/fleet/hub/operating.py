@@ -8,7 +8,7 @@ from fastapi import APIRouter, Path, Query, Request
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
 from autoosd.change import Change
-from autoosd.fleet.hub import access, campaigns, classes, operations, rollouts, tables, views
+from autoosd.fleet.hub import access, campaigns, classes, controls, desired, rollouts, views
 from autoosd.fleet.hub.database import Hub, Refusal
 from autoosd.fleet.protocol import wire
 from autoosd.host.data import PACKAGE_DIR
@@ -85,7 +85,7 @@ def _reading(hub: Hub) -> APIRouter:
         with hub.transaction() as db:
             listed = {
                 "listed": views.boards(hub, db, after),
-                "in_need": views.boards(hub, db, in_need=True),
+                "in_need": views.boards(hub, db, only_in_need=True),
             }
             text = page.render(fleet=shown, log=views.log(db, 20), page=views.PAGE, **listed)
         return HTMLResponse(
@@ -102,11 +102,8 @@ def routes(hub: Hub) -> APIRouter:
     def operator(request: Request) -> str:
         return str(caller_of(request, "operator"))
 
-    def control(request: Request, what: str, **values: Any) -> dict[str, Any]:
-        who = operator(request)
-        with hub.alone() as db:
-            db.execute(tables.fleet.update().values(**values))
-            hub.note(db, who, what)
+    def overview() -> dict[str, Any]:
+        with hub.transaction() as db:
             return views.overview(hub, db)
 
     @steering.get("/tokens")
@@ -135,32 +132,50 @@ def routes(hub: Hub) -> APIRouter:
 
     @steering.delete("/classes/{name}/campaigns")
     def stop(request: Request, name: str) -> None:
-        who = operator(request)
-        with hub.alone() as db:
-            key = classes.named(db, name)
-            rows = [row for row in operations.live(db, "campaign") if row.board_class == key]
-            if not rows:
-                raise Refusal(409, "no campaign is active there", "see `autoosctl fleet status`")
-            campaigns.stop(hub, db, who, rows[0])
+        campaigns.stop_class(hub, operator(request), name)
 
     @steering.post("/classes/{name}/rollouts")
     def roll_out(request: Request, name: str, body: wire.RolloutRequest) -> dict[str, int]:
         return {"rollout": rollouts.start(hub, operator(request), name, body)}
 
+    @steering.post("/classes/{name}/rollback")
+    def undo(request: Request, name: str, stock: bool = False) -> dict[str, Any]:
+        """Return a class to its champion before, or with `stock` to its stock kernel."""
+        withdrawn = rollouts.roll_back_class(hub, operator(request), name, stock)
+        with hub.transaction() as db:
+            return {"rollouts": withdrawn, "desired": classes.desired(db, classes.named(db, name))}
+
+    @steering.delete("/classes/{name}/lessons/{number}")
+    def forget(request: Request, name: str, number: int) -> None:
+        classes.forget(hub, operator(request), name, number)
+
+    @steering.post("/devices/{number}/retry")
+    def retry(request: Request, number: int = Path(ge=1, lt=NUMBERS)) -> None:
+        """Offer a board that is held back its class's champion again."""
+        desired.retry(hub, operator(request), number)
+
     @steering.post("/fleet/pause")
     def pause(request: Request) -> dict[str, Any]:
         """Give no more leases, except for rollbacks. Those that are held run to their end."""
-        return control(request, "paused the fleet", paused=True)
+        controls.set_paused(hub, operator(request), True)
+        return overview()
 
     @steering.post("/fleet/resume")
     def resume(request: Request) -> dict[str, Any]:
-        return control(request, "resumed the fleet", paused=False)
+        controls.set_paused(hub, operator(request), False)
+        return overview()
 
     @steering.put("/fleet/caps")
     def cap(request: Request, caps: wire.Caps) -> dict[str, Any]:
-        if not all(most >= 1 for most in caps.labels.values()):
-            raise Refusal(422, "a cap is at least 1", "pause the fleet instead")
-        return control(request, f"set the caps to {caps.dump_json()}", caps=caps.dump_json())
+        """Replace all caps."""
+        controls.set_caps(hub, operator(request), caps)
+        return overview()
+
+    @steering.patch("/fleet/caps")
+    def change_caps(request: Request, change: wire.CapsChange) -> dict[str, Any]:
+        """Change the caps that are named, and keep the others."""
+        controls.change_caps(hub, operator(request), change)
+        return overview()
 
     @steering.post("/fleet/rollback")
     def roll_back(request: Request) -> dict[str, list[int]]:

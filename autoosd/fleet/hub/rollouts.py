@@ -1,4 +1,4 @@
-"""Rolls a champion out to one board, then to growing waves, and back at the first failure."""
+"""A rollout's record, and what begins one and turns it back. waves.py moves it on."""
 
 from typing import Any, Literal
 
@@ -6,21 +6,19 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from autoosd.bench.verdict import Comparison
+from autoosd.build.kconfig import config as configs
 from autoosd.change import Change
 from autoosd.experiment import Costs
-from autoosd.fleet.hub import campaigns, classes, leases, operations
+from autoosd.fleet.hub import campaigns, classes, leases, operations, tables
 from autoosd.fleet.hub.database import Hub, Refusal
-from autoosd.fleet.hub.leases import Task
 from autoosd.fleet.hub.tables import devices, tasks
 from autoosd.fleet.hub.tables import operations as table
 from autoosd.fleet.protocol import wire
-from autoosd.knobs.lessons import repeated
+from autoosd.knobs.policy import lowered_defences
+from autoosd.machine.features import given_up
 from autoosd.schema import Model
-from autoosd.search import pool
-from autoosd.settings import BenchSettings
 
-_GROWTH = 3
-_CANARY_BOOTS = 3
+WITHDRAWN = ("rolling back", "rolled back")
 _MOST_CHANGES = 500
 
 
@@ -52,197 +50,158 @@ class Rollout(Model):
     wave: int = 0
     waves: list[Wave] = []
     soaking_since: float | None = None
+    checked: float = 0  # when the hub last looked at the soak
     boards: int = 0  # that have taken it; in a rollback, that still have it
     gain: Comparison | None = None  # of all boards, or of the wave whose loss has turned it back
     note: str = ""  # why it has turned back or stopped
     failed_board: int | None = None  # the one that the note names
     waiting: str = ""  # what it waits for
 
+    def terms(self, number: int, boots: int) -> wire.Lease:
+        """Return the lease in which a board measures and promotes it. `number` is its ID."""
+        what = {"changes": self.changes, "modules": self.modules, "approved": self.approved}
+        return wire.Lease.trusted(id=0, kind="rollout", boots=boots, rollout=number, **what)
+
 
 def start(hub: Hub, who: str, name: str, request: wire.RolloutRequest) -> int:
     """Start a rollout of the given changes or of the class's champion, and return its ID."""
+    if len(request.changes) > _MOST_CHANGES:
+        raise Refusal(422, f"a rollout takes {_MOST_CHANGES} changes", "give fewer")
     with hub.alone() as db:
-        key = classes.named(db, name)
-        changes, modules = request.changes, classes.profile(db, key).modules
-        if not changes:
-            if not (found := campaigns.latest_champion(hub, db, key)):
-                raise Refusal(
-                    409, "that class has no champion", "`autoosctl fleet start` finds one"
-                )
-            campaign, champion = found
-            changes, modules = champion.changes, campaign.modules
-            if champion.experiment.costs.unclassified and not request.approved:
-                knobs = ", ".join(champion.experiment.costs.unclassified)
-                raise Refusal(
-                    409, f"nothing says whether these bear on security: {knobs}", "give --approve"
-                )
-        if len(changes) > _MOST_CHANGES:
-            raise Refusal(422, f"a rollout takes {_MOST_CHANGES} changes", "give fewer")
-        if lesson := repeated(classes.lessons(db, key).lessons, [c.assignment for c in changes]):
+        key, changes = classes.named(db, name), request.changes
+        if changes:
+            costs = costs_of(db, key, changes)
+            record = _record(hub, request, costs=costs, modules=classes.profile(db, key).modules)
+        else:
+            record = of_champion(hub, db, key, request)
+        if record.costs.unclassified and not request.approved:
+            knobs = ", ".join(record.costs.unclassified)
+            raise Refusal(
+                409, f"nothing says whether these bear on security: {knobs}", "give --approve"
+            )
+        if lesson := classes.barring(db, key, record.changes):
             raise Refusal(
                 409,
                 f"{' with '.join(lesson.changes)} has failed there: {lesson.detail}",
-                "leave it out",
+                f"leave it out, or run `autoosctl fleet forget {key} {lesson.id}`",
             )
-        record = Rollout.load(request.dump() | {"started": hub.now(), "modules": modules})
-        number = operations.begin(db, "rollout", key, record.but(changes=changes))
-        hub.note(db, who, f"started rollout {number} for class {key}")
+        classes.update(db, key, carrying=False)
+        return begin(hub, db, who, key, record)
+
+
+def costs_of(db: Connection, key: str, changes: list[Change]) -> Costs:
+    """Return what an operator's own changes give up, as far as that shows without a source."""
+    stock = configs.parse(classes.profile(db, key).config, "the profile")
+    return Costs(defences=lowered_defences(changes, stock), features=given_up(changes))
+
+
+def _record(hub: Hub, request: wire.RolloutRequest, **facts: Any) -> Rollout:
+    return Rollout.load(request.dump() | {"started": hub.now()} | facts)
+
+
+def of_champion(hub: Hub, db: Connection, key: str, request: wire.RolloutRequest) -> Rollout:
+    """Return the record for a rollout of the class's latest champion."""
+    if not (found := campaigns.latest_champion(hub, db, key)):
+        raise Refusal(409, "that class has no champion", "`autoosctl fleet start` finds one")
+    number, campaign, champion = found
+    what = {"changes": champion.changes, "costs": champion.experiment.costs}
+    return _record(
+        hub, request, campaign=number, trial=champion.id, modules=campaign.modules, **what
+    )
+
+
+def begin(hub: Hub, db: Connection, who: str, key: str, record: Rollout) -> int:
+    """Add an active rollout for a class, and return its ID."""
+    record.previous = classes.desired(db, key)
+    record.waves = [Wave(started=hub.now(), planned=1)]
+    number = operations.begin(db, "rollout", key, record)
+    leases.call_off(db, tasks.c.board_class == key, tasks.c.part == leases.CATCH_UP)
+    classes.release_held_back(db, key)
+    hub.note(db, who, f"started rollout {number} for class {key}")
     return number
 
 
-def _begin_rollback(hub: Hub, db: Connection, who: str, row: Any, why: str) -> None:
+def turn_back(hub: Hub, db: Connection, who: str, row: Any, record: Rollout) -> None:
+    """Withdraw a rollout, for the reason in its record's note. Its boards then leave it."""
     leases.call_off(db, tasks.c.operation == row.id, tasks.c.kind == "rollout")
-    operations.save(db, row.id, "rolling back", Rollout.load_json(row.record).but(note=why))
-    hub.note(db, who, f"rollout {row.id} is rolled back: {why}")
+    classes.release_held_back(db, row.board_class)
+    operations.save(db, row.id, "rolling back", record.but(ended=None, waiting=""))
+    hub.note(db, who, f"rollout {row.id} is rolled back: {record.note}", record.failed_board)
+
+
+def latest(db: Connection, key: str | None) -> Any:
+    """Return the ID, class and status of a class's latest rollout, or None."""
+    own = sa.and_(table.c.board_class == key, table.c.kind == "rollout")
+    chosen = sa.select(table.c.id, table.c.board_class, table.c.status).where(own)
+    return db.execute(chosen.order_by(table.c.id.desc()).limit(1)).first()
+
+
+def on_later_rollouts(db: Connection, key: str) -> int:
+    """Count the boards that run a rollout later than any of their class's.
+
+    The hub has then been restored from a backup, or they have brought it from another class.
+    """
+    last = latest(db, key)
+    return classes.count(db, key, devices.c.rollout > (last.id if last else 0), devices.c.running)
+
+
+def roll_back_class(hub: Hub, who: str, name: str, to_stock: bool = False) -> list[int]:
+    """Undo a class's active rollout, or else its champion, or with `to_stock` all of them.
+
+    Returns the IDs of the rollouts that are withdrawn.
+    """
+    with hub.alone() as db:
+        key = classes.named(db, name)
+        if to_stock:
+            return _to_stock(hub, db, who, key)
+        row = next(iter(operations.live(db, "rollout", key)), None)
+        if row and row.status != "active":
+            raise Refusal(409, f"rollout {row.id} is rolling back there", "wait, or give --stock")
+        _stop_searching(hub, db, who, key)
+        if not row and on_later_rollouts(db, key):
+            return [_withdraw_unknown(hub, db, who, key)]
+        if not (row := row or operations.get(db, classes.desired(db, key))):
+            raise Refusal(409, "that class has no rollout to undo", "see `autoosctl fleet status`")
+        record = Rollout.load_json(row.record)
+        classes.update(db, key, desired=record.previous)
+        turn_back(hub, db, who, row, record.but(note=f"{who} has rolled it back"))
+    return [row.id]
 
 
 def roll_back_all(hub: Hub, who: str) -> list[int]:
-    """Stop every campaign, and roll back each rollout that is active or on a board.
-
-    Returns the IDs of those rollouts.
-    """
+    """Stop every campaign, and return every class to stock. Returns the withdrawn rollouts."""
     with hub.alone() as db:
-        for row in operations.live(db, "campaign"):
-            campaigns.stop(hub, db, who, row)
-        kept = sa.or_(table.c.status == "active", table.c.id.in_(sa.select(devices.c.rollout)))
-        rows = operations.listed(db, "rollout", kept)
-        for row in rows:
-            _begin_rollback(hub, db, who, row, f"{who} has rolled everything back")
-    return [row.id for row in rows]
+        keys = db.scalars(sa.select(tables.classes.c.id)).all()
+        return sorted((n for key in keys for n in _to_stock(hub, db, who, key)), reverse=True)
 
 
-def _is_silent(unheard: float, listening: float, limit: float) -> bool:
-    if unheard <= listening:
-        return unheard > limit
-    # It may be backing off from a hub that was down.
-    return listening > max(limit, classes.ABSENT_SECONDS)
+def _stop_searching(hub: Hub, db: Connection, who: str, key: str) -> None:
+    for row in operations.live(db, "campaign", key):
+        campaigns.stop(hub, db, who, row)
+    classes.update(db, key, carrying=False)
 
 
-def _board_failure(
-    now: float,
-    listening: float,
-    record: Rollout,
-    number: int,
-    taken: list[Task],
-    boards: dict[int, Any],
-) -> str | None:
-    for task in taken:
-        board = boards.get(task.device or 0)
-        if task.result and task.outcome == "failed":
-            return f"it failed on board {task.device}: {task.result.cause}"
-        if board and task.state == "expired":
-            return f"board {task.device} has not come back"
-        if board and task.outcome == "done":
-            if _is_silent(now - board.seen, listening, record.silence_seconds):
-                return f"board {task.device} has been silent for {record.silence_seconds} s"
-            if board.rollout != number or (board.attention and not board.running):
-                return f"board {task.device} has left it: {board.attention or 'by hand'}"
-    return None
-
-
-def _regression(record: Rollout, done: list[Task], bench: BenchSettings) -> str | None:
-    """Update the rollout's gain, and return a reason to roll back if it is slower than stock.
-
-    The latest wave is also judged alone, since the earlier boards could hide its loss.
-    """
-    everywhere = {task.device or 0: task.result.against_stock for task in done if task.result}
-    latest = {
-        task.device or 0: everywhere[task.device or 0] for task in done if task.part == record.wave
-    }
-    record.gain = pool.pool(everywhere, bench.margin_percent)
-    worst = min(pool.typical(ratios) for ratios in (everywhere, latest) if ratios)
-    return f"it scores {worst:.3f} of stock" if worst < 1 - bench.margin_percent / 100 else None
-
-
-def advance(hub: Hub, db: Connection, row: Any, bench: BenchSettings, listening: float) -> None:
-    """Take a rollout's next step: offer tasks, soak, start a wave, finish or roll back.
-
-    `listening` is the seconds for which the hub has been up.
-    """
-    record, everything = Rollout.load_json(row.record), leases.of_operation(db, row.id)
-    if row.status == "rolling back":
-        roll_back(hub, db, row, listening)
-        return
-    members = sa.select(devices).where(
-        devices.c.id.in_(sa.select(tasks.c.device).where(tasks.c.operation == row.id))
+def _to_stock(hub: Hub, db: Connection, who: str, key: str) -> list[int]:
+    _stop_searching(hub, db, who, key)
+    in_force = sa.or_(
+        table.c.status == "active",
+        table.c.id == classes.desired(db, key),
+        table.c.id.in_(sa.select(devices.c.rollout)),
     )
-    boards = {board.id: board for board in db.execute(members) if not board.revoked}
-    done = [task for task in everything if task.outcome == "done"]
-    wave = [task for task in everything if task.part == record.wave]
-    working = sum(task.state in leases.HELD for task in wave)
-    present, spent = classes.present(hub, db, row.board_class), leases.spent(everything)
-    left = len(present - spent)
-    finished = sum(task.outcome == "done" for task in wave)
-    missing = min(_GROWTH**record.wave - finished - working, left)
-    undecided = not left and classes.awaited(db, row.board_class, present, listening) - spent
-    wave_is_over = not (missing or working or undecided)
-    why = _board_failure(hub.now(), listening, record, row.id, everything, boards)
-    if not why and wave_is_over and done:
-        why = _regression(record, done, bench)
-    if why:
-        _begin_rollback(hub, db, "the hub", row, why)
-        return
-    record.boards, status, waiting = len(done), "active", [t.id for t in wave if t.state == "open"]
-    leases.call_off(db, tasks.c.id.in_(waiting[missing:]))
-    boots = 1 if record.wave else _CANARY_BOOTS
-    terms = wire.Lease(
-        id=0,
-        kind="rollout",
-        changes=record.changes,
-        boots=boots,
-        modules=record.modules,
-        rollout=row.id,
-        approved=record.approved,
-    )
-    for _ in range(missing - len(waiting)):
-        leases.offer(db, row, record.wave, terms)
-    if not wave_is_over:
-        record.soaking_since = None
-    elif record.soaking_since is None:
-        record.soaking_since = hub.now()
-    elif not done:
-        causes = (task.result.cause for task in reversed(everything) if task.result)
-        status, record.note = "stopped", f"no board has taken it: {next(causes, 'none is there')}"
-    elif _has_soaked(record, done, boards):
-        record.soaking_since = None
-        if left:
-            record.wave += 1
-        else:
-            status = "finished"
-    if status != "active":
-        hub.note(db, "the hub", f"rollout {row.id} has {status}, on {len(done)} boards")
-    operations.save(db, row.id, status, record)
+    rows = operations.listed(db, "rollout", table.c.board_class == key, in_force)
+    classes.update(db, key, desired=None)
+    for row in rows:
+        if row.status not in WITHDRAWN:  # or else its note has the true cause
+            record = Rollout.load_json(row.record).but(note=f"{who} has rolled everything back")
+            turn_back(hub, db, who, row, record)
+    unknown = [_withdraw_unknown(hub, db, who, key)] if on_later_rollouts(db, key) else []
+    return [*unknown, *(row.id for row in rows)]
 
 
-def _has_soaked(record: Rollout, done: list[Task], boards: dict[int, Any]) -> bool:
-    """Return whether each board has reported after the soak that it still runs the champion."""
-    end = (record.soaking_since or 0) + record.soak_seconds
-    return all(
-        boards[t.device].seen >= end and boards[t.device].running
-        for t in done
-        if t.device in boards
-    )
-
-
-def roll_back(hub: Hub, db: Connection, row: Any, listening: float) -> None:
-    """Order each board that has this rollout back to stock, and end it once none is awaited."""
-    everything = leases.of_operation(db, row.id)
-    having = sa.select(devices.c.id).where(devices.c.rollout == row.id, sa.not_(devices.c.revoked))
-    boards = set(db.scalars(having))
-    told = {task.device for task in everything if task.kind == "rollback" and task.is_pending}
-    for board in boards - told:
-        leases.offer(db, row, -1, wire.Lease(id=0, kind="rollback"), board)
-    needless = [t.id for t in everything if t.state == "open" and t.device not in boards]
-    leases.call_off(db, tasks.c.id.in_(needless))
-    # A board that is silent keeps its order, and gets it when it is back.
-    present = classes.present(hub, db, row.board_class)
-    awaited = boards & classes.awaited(db, row.board_class, present, listening)
-    if not awaited and not any(task.state in leases.HELD for task in everything):
-        operations.save(db, row.id, "rolled back", Rollout.load_json(row.record))
-
-
-def stale_rollouts(db: Connection) -> list[Any]:
-    """Return the rollouts that have been rolled back, and that a board still reports."""
-    return operations.listed(
-        db, "rollout", table.c.status == "rolled back", table.c.id.in_(sa.select(devices.c.rollout))
-    )
+def _withdraw_unknown(hub: Hub, db: Connection, who: str, key: str) -> int:
+    """Add an empty rollout, after which those that the hub does not know are no longer later."""
+    note = f"{who} has withdrawn the champions that the hub has no record of"
+    record = _record(hub, wire.RolloutRequest(), modules=[], note=note, ended=hub.now())
+    number = operations.add(db, "rollout", key, "rolled back", record)
+    hub.note(db, who, f"withdrew the champions of class {key} that the hub has no record of")
+    return number

@@ -27,6 +27,8 @@ def next_steps(hub: Hub, settings: Settings, record: Campaign, slots: int) -> li
     """Return what the search wants now."""
     # A board on which an experiment fails bisects it by itself, so that no other board gets it.
     budget = replace(Budget.of(settings), probes=False, same_suite=True)
+    if record.given:
+        budget = replace(budget, trims=0, rounds=1)
     return next_experiments(record.history(hub), budget, slots)
 
 
@@ -94,6 +96,8 @@ class ClassSearch:
             record.history(self.hub),
             lambda event, text: log.info("%s", text),
         )
+        if isinstance(step, Propose) and record.given:
+            return searcher.take_given(record.given, "gain", whole=False)
         if isinstance(step, Propose):
             return searcher.propose(step, self.advisor())
         if isinstance(step, Start):

@@ -5,7 +5,7 @@ from contextlib import suppress
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
-from autoosd.fleet.hub import campaigns, classes, operations
+from autoosd.fleet.hub import campaigns, classes, operations, tables
 from autoosd.fleet.hub.database import Hub
 from autoosd.fleet.hub.tables import devices, jobs
 
@@ -20,10 +20,17 @@ def _for_champions(hub: Hub, db: Connection) -> tuple[set[str], set[str]]:
     with_boards = sa.select(devices.c.board_class).where(sa.not_(devices.c.revoked)).distinct()
     for name in filter(None, db.scalars(with_boards).all()):
         if found := campaigns.latest_champion(hub, db, name):
-            campaign, champion = found
+            _, campaign, champion = found
             keys |= {campaign.baseline, champion.experiment.config or ""}
             targets.add(classes.profile(db, name).target)
     return keys, targets
+
+
+def _desired_targets(db: Connection) -> set[str]:
+    """Return the targets of the classes whose champion a board that joins would ask for."""
+    wanting = sa.select(tables.classes.c.id).where(tables.classes.c.desired.is_not(None))
+    keys = (key for key in db.scalars(wanting).all() if classes.count(db, key))
+    return {classes.profile(db, key).target for key in keys}
 
 
 def tidy(hub: Hub) -> None:
@@ -36,6 +43,7 @@ def tidy(hub: Hub) -> None:
             jobs.c.state != "queued",
             jobs.c.expires < hub.now() - UNASKED_SECONDS,
             jobs.c.key.not_in(keys),
+            sa.or_(jobs.c.asker.is_(None), jobs.c.target.not_in(_desired_targets(db))),
             sa.or_(jobs.c.builds, jobs.c.target.not_in(targets)),
         )
         at_rest = jobs.c.target.not_in(operations.live_targets(db))

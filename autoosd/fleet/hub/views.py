@@ -7,12 +7,13 @@ import sqlalchemy as sa
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from sqlalchemy.engine import Connection
 
-from autoosd.fleet.hub import leases, operations
+from autoosd.fleet.hub import controls, desired, operations
 from autoosd.fleet.hub.campaigns import Campaign, Trial
-from autoosd.fleet.hub.classes import ABSENT_SECONDS
 from autoosd.fleet.hub.database import Hub
+from autoosd.fleet.hub.hearing import ABSENT_SECONDS
+from autoosd.fleet.hub.jobs import unfinished_builds
 from autoosd.fleet.hub.rollouts import Rollout
-from autoosd.fleet.hub.tables import audit, classes, credentials, devices, fleet, jobs
+from autoosd.fleet.hub.tables import audit, classes, credentials, devices, jobs
 from autoosd.fleet.protocol import wire
 
 _CLASS_GAUGES = {
@@ -24,46 +25,50 @@ _CLASS_GAUGES = {
 Row = dict[str, Any]
 PAGE = 100
 _RECENT = 10
-_PRIVATE = ("version", "modules")
+_PRIVATE = ("version", "modules", "checked")
 
 
-def _silent(hub: Hub) -> Any:
-    limit = sa.case((devices.c.lease.is_(None), ABSENT_SECONDS), else_=leases.LEASE_SECONDS)
+def silent(hub: Hub) -> Any:
+    """Return the SQL condition for a board that has not been heard for too long."""
+    limit = sa.case((devices.c.lease.is_(None), ABSENT_SECONDS), else_=wire.LEASE_SECONDS)
     return devices.c.seen + limit < hub.now()
 
 
-def _in_need(hub: Hub) -> Any:
-    return sa.and_(sa.not_(devices.c.revoked), sa.or_(devices.c.attention != "", _silent(hub)))
+def in_need(hub: Hub) -> Any:
+    """Return the SQL condition for a board that needs a person."""
+    has_trouble = sa.or_(devices.c.attention != "", devices.c.held_back != "", silent(hub))
+    return sa.and_(sa.not_(devices.c.revoked), has_trouble)
+
+
+def board(row: Any) -> Row:
+    """Return what is shown of a row of `devices` that also has the column `silent`."""
+    states = {
+        "revoked": row.revoked,
+        "silent": row.silent,
+        "down": row.lease,
+        "champion": row.running,
+    }
+    return {
+        "id": row.id,
+        "name": row.name,
+        "class": row.board_class,
+        "labels": json.loads(row.labels),
+        "state": next((name for name, holds in states.items() if holds), "stock"),
+        "seen": round(row.seen),
+        "rollout": row.rollout,
+        "attention": row.attention or row.held_back,
+        "held_back": bool(row.held_back),
+    }
 
 
 def boards(
-    hub: Hub, db: Connection, after: int = 0, most: int = PAGE, in_need: bool = False
+    hub: Hub, db: Connection, after: int = 0, most: int = PAGE, only_in_need: bool = False
 ) -> list[Row]:
     """Return a page of the boards whose IDs follow `after`, or of those that need a person."""
-    chosen = sa.select(devices, _silent(hub).label("silent")).where(
-        devices.c.id > after, *([_in_need(hub)] if in_need else [])
+    chosen = sa.select(devices, silent(hub).label("silent")).where(
+        devices.c.id > after, *([in_need(hub)] if only_in_need else [])
     )
-    found = []
-    for row in db.execute(chosen.order_by(devices.c.id).limit(most)):
-        states = {
-            "revoked": row.revoked,
-            "silent": row.silent,
-            "down": row.lease,
-            "champion": row.running,
-        }
-        found.append(
-            {
-                "id": row.id,
-                "name": row.name,
-                "class": row.board_class,
-                "labels": json.loads(row.labels),
-                "state": next((name for name, holds in states.items() if holds), "stock"),
-                "seen": round(row.seen),
-                "rollout": row.rollout,
-                "attention": row.attention,
-            }
-        )
-    return found
+    return [board(row) for row in db.execute(chosen.order_by(devices.c.id).limit(most))]
 
 
 def _trial(trial: Trial) -> Row:
@@ -83,6 +88,7 @@ def _trial(trial: Trial) -> Row:
         "outcome": seen.outcome,
         "cause": seen.cause,
         "boards": trial.boards,
+        "wanted": trial.wanted,
         "against_stock": seen.against_stock and seen.against_stock.dump(),
         "proved": seen.proved,
     }
@@ -90,8 +96,7 @@ def _trial(trial: Trial) -> Row:
 
 def _campaign(hub: Hub, row: Any) -> Row:
     record = Campaign.load_json(row.record)
-    history = record.history(hub)
-    best, is_confirming = history.champion(), any(t.experiment.parts for t in record.trials)
+    best, leader = record.history(hub).champion(), record.leader()
     return {
         "id": row.id,
         "class": row.board_class,
@@ -101,7 +106,9 @@ def _campaign(hub: Hub, row: Any) -> Row:
         "ended": record.ended,
         "note": record.note,
         "advisor": record.search.advisor,
-        "stage": "confirming" if is_confirming else "screening" if history.wave else "proposing",
+        "stage": record.stage(),
+        "leader": leader and leader.id,
+        "carries": record.carries,
         "trials": [_trial(trial) for trial in record.trials],
     }
 
@@ -117,34 +124,35 @@ def _count(condition: Any) -> Any:
 
 def overview(hub: Hub, db: Connection) -> Row:
     """Return the fleet's counts, caps, builds and classes, and its latest operations."""
-    controls = db.execute(sa.select(fleet)).one()
-    caps = wire.Caps.load_json(controls.caps)
+    caps = controls.caps(db)
     counts = (
         sa.func.count(devices.c.id).label("boards"),
         _count(devices.c.lease.is_not(None)).label("down"),
         _count(devices.c.running).label("on_champion"),
-        _count(_in_need(hub)).label("need_a_person"),
+        _count(in_need(hub)).label("need_a_person"),
     )
     members = devices.join(classes)
     by_class = (
-        sa.select(classes.c.id, classes.c.name, *counts)
+        sa.select(classes.c.id, classes.c.name, classes.c.desired, *counts)
         .select_from(members)
-        .group_by(classes.c.id, classes.c.name)
+        .group_by(classes.c.id, classes.c.name, classes.c.desired)
     )
     enrolled = sa.not_(devices.c.revoked)
     builds = sa.select(jobs.c.state, sa.func.count()).where(jobs.c.builds).group_by(jobs.c.state)
     attempts = sa.select(sa.func.coalesce(sa.func.sum(jobs.c.attempts), 0)).where(jobs.c.builds)
     return {
         **db.execute(sa.select(*counts).where(enrolled)).mappings().one(),
-        "paused": controls.paused,
-        "caps": {"fleet": leases.fleet_cap(db, caps), "labels": caps.labels},
+        "paused": controls.is_paused(db),
+        "blocked": controls.blocked(db),
+        "caps": {"fleet": controls.fleet_cap(db, caps), "labels": caps.labels},
         "builds": {
             "started": db.scalar(attempts),
             **{row[0]: row[1] for row in db.execute(builds)},
         },
+        "building": unfinished_builds(db),
         "classes": [
-            dict(row)
-            for row in db.execute(by_class.where(enrolled).order_by(classes.c.id)).mappings()
+            {**row, "waiting": desired.status(hub, db, row["id"])}
+            for row in db.execute(by_class.where(enrolled).order_by(classes.c.id)).mappings().all()
         ],
         "campaigns": [
             _campaign(hub, row) for row in operations.listed(db, "campaign", most=_RECENT)

@@ -16,6 +16,8 @@ from autoosd.schema import Model
 API = "/api/v1"
 CREDENTIAL, TOKEN_VARIABLE = "fleet-token", "AUTOOSD_FLEET_TOKEN"
 LARGEST_BODY = 8 << 20
+MOST_LABELS, MOST_METRICS = 16, 100
+LEASE_SECONDS = 3 * 3600  # from the last heartbeat; a board sends none from a trial's boots
 Role = Literal["operator", "viewer", "join", "board", "builder"]
 TaskKind = Literal["trial", "rollout", "rollback"]
 
@@ -71,6 +73,7 @@ class Heartbeat(Model):
     rollout: int | None = None  # whose champion it has promoted
     running: bool = False  # whether it is running that champion
     attention: str = Field(default="", max_length=2000)
+    key: str = Field(default="", max_length=100)  # the fingerprint of the signing key it trusts
 
 
 class Lease(Model):

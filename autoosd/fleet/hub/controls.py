@@ -1,0 +1,105 @@
+"""The fleet's pause, and the caps on how many boards may be down at once."""
+
+import json
+import math
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from autoosd.errors import one_line
+from autoosd.fleet.hub import leases
+from autoosd.fleet.hub.database import Hub, Refusal
+from autoosd.fleet.hub.tables import devices, fleet, tasks
+from autoosd.fleet.protocol import wire
+
+_DEFAULT_SHARE_DOWN = 0.2
+_DOWN = devices.c.lease > 0  # PostgreSQL and SQLite both use the index for this form
+_LOST = devices.c.lease.in_(sa.select(tasks.c.id).where(tasks.c.state == "expired"))
+_NAMED_BOARDS = 3
+Labels = dict[str, str]
+
+
+def is_paused(db: Connection) -> bool:
+    """Return whether the hub gives out no leases but those of rollbacks."""
+    return bool(db.scalar(sa.select(fleet.c.paused)))
+
+
+def set_paused(hub: Hub, who: str, paused: bool) -> None:
+    """Pause or resume the fleet. Leases that are held run to their end."""
+    with hub.alone() as db:
+        db.execute(fleet.update().values(paused=paused))
+        hub.note(db, who, "paused the fleet" if paused else "resumed the fleet")
+
+
+def caps(db: Connection) -> wire.Caps:
+    """Return the caps that an operator has set."""
+    return wire.Caps.load_json(db.execute(sa.select(fleet.c.caps)).one()[0])
+
+
+def set_caps(hub: Hub, who: str, new: wire.Caps) -> None:
+    """Replace all caps."""
+    with hub.alone() as db:
+        _store(hub, db, who, new)
+
+
+def change_caps(hub: Hub, who: str, change: wire.CapsChange) -> None:
+    """Change the caps that are named, and keep the others."""
+    with hub.alone() as db:
+        old = caps(db)
+        labels = {k: most for k, most in (old.labels | change.labels).items() if most is not None}
+        overall = old.fleet if change.fleet is None else change.fleet or None
+        _store(hub, db, who, wire.Caps(fleet=overall, labels=labels))
+
+
+def _store(hub: Hub, db: Connection, who: str, new: wire.Caps) -> None:
+    if not all(most >= 1 for most in new.labels.values()):
+        raise Refusal(422, "a cap is at least 1", "pause the fleet instead")
+    names_are_plain = all(name and name == one_line(name, 60) for name in new.labels)
+    if len(new.labels) > wire.MOST_LABELS or not names_are_plain:
+        cause = f"caps name at most {wire.MOST_LABELS} labels, each of 1 to 60 characters"
+        raise Refusal(422, cause, "name them as fleet.labels does on the boards")
+    db.execute(fleet.update().values(caps=new.dump_json()))
+    hub.note(db, who, f"set the caps to {new.dump_json()}")
+
+
+def fleet_cap(db: Connection, limits: wire.Caps) -> int:
+    """Return how many boards may be down at once: the cap, else a fifth, and at least one."""
+    boards = sa.select(sa.func.count()).select_from(devices).where(sa.not_(devices.c.revoked))
+    return limits.fleet or max(math.floor((db.scalar(boards) or 0) * _DEFAULT_SHARE_DOWN), 1)
+
+
+def has_room(db: Connection, labels: Labels, down: Any = _DOWN) -> bool:
+    """Return whether a board with these labels may go down, beside those that are."""
+    limits = caps(db)
+    count = db.scalar(sa.select(sa.func.count()).select_from(devices).where(down))
+    if count and count >= fleet_cap(db, limits):
+        return False
+    if not limits.labels:
+        return True
+    groups = sa.select(devices.c.labels, sa.func.count()).where(down).group_by(devices.c.labels)
+    others = [(json.loads(text), boards) for text, boards in db.execute(groups)]
+    # A board that lacks a capped label is in one group with all others that do.
+    return all(
+        sum(boards for other, boards in others if other.get(name) == labels.get(name)) < most
+        for name, most in limits.labels.items()
+    )
+
+
+def blocked(db: Connection) -> str:
+    """Say which boards fill a cap because they never came back, and what to do. Else ""."""
+    lost = sa.select(devices.c.id, devices.c.labels).where(_LOST).order_by(devices.c.id)
+    rows = db.execute(lost).all()
+    full = {
+        text for text in {row.labels for row in rows} if not has_room(db, json.loads(text), _LOST)
+    }
+    numbers = [row.id for row in rows if row.labels in full]
+    if not numbers:
+        return ""
+    names = ", ".join(leases.board(db, number) for number in numbers[:_NAMED_BOARDS])
+    if more := numbers[_NAMED_BOARDS:]:
+        names += f" and {len(more)} more"
+    return (
+        f"the cap on boards that are down is filled by {names}, which never came back from a lease;"
+        f" run `autoosctl fleet revoke board {numbers[0]}`, or raise it with `autoosctl fleet cap`"
+    )
