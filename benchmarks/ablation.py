@@ -75,7 +75,9 @@ def consistency(client, context, config, changes):
 
 
 def search(llm, switches, context):
-    llm = LlmSettings.load(llm.dump() | {"catalog": False, "cache": False} | (switches or {}))
+    llm = LlmSettings.load(
+        llm.dump() | {"method": "walk", "catalog": False, "cache": False} | (switches or {})
+    )
     with tempfile.TemporaryDirectory() as folder:
         client = Client.here(llm, Path(folder))
         try:

@@ -89,12 +89,14 @@ def main():
     for (name, respond), context in itertools.product(scripts().items(), rounds):
         with serving(ScriptedModel()) as model:
             model.respond = respond
-            _, changes = search(LlmSettings(base_url=model.url, model="scripted"), context)
+            _, changes = search(
+                LlmSettings(base_url=model.url, model="scripted", method="walk"), context
+            )
         sent = model.requests
         rows.append(row(name, context, len(sent), sum(map(size, sent)), changes))
     if llm := arguments.settings and load_settings(arguments.settings).llm:
         for context in rounds:
-            usage, changes = search(llm, context)
+            usage, changes = search(llm.but(method="walk"), context)
             name = f"{llm.model} ({usage.unusable_replies} unusable)"
             rows.append(row(name, context, usage.calls, usage.prompt_tokens, changes))
     print(table(rows))

@@ -1,6 +1,6 @@
 """What an advisor is shown, and what it gives back."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
@@ -16,10 +16,21 @@ from autoosd.knobs.domain import Knob
 from autoosd.knobs.kind import KernelFacts
 from autoosd.knobs.kinds import at_stage, kind_of, stage_of
 from autoosd.knobs.rules import Rules
+from autoosd.machine.profile import WorkloadProfile
 from autoosd.machine.survey import Survey
+from autoosd.settings import BenchSettings, WorkloadSettings
 
 # Builds are scarce, so many Kconfig changes share one. The others come cheaper.
 MOST_CHANGES: Mapping[Stage, int] = {RUNTIME: 4, BOOT: 3, BUILD: 16}
+
+
+@dataclass(frozen=True)
+class Judge:
+    """What measures the experiments, and what counts as a gain."""
+
+    suite: str = "quick"
+    bench: BenchSettings = field(default_factory=BenchSettings)
+    workload: WorkloadSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,9 @@ class SearchContext:
     notes: str = ""  # the advisor's own, from its last round
     trials_left: int = 1
     builds_left: int = 1
+    judge: Judge = field(default_factory=Judge)
+    stock_profile: WorkloadProfile | None = None
+    failure_logs: Callable[[int], Sequence[str]] | None = None  # by trial; a hub has none
 
     @cached_property
     def kernel(self) -> KernelFacts:

@@ -1,59 +1,114 @@
 """A language model as advisor, and the catalog in its place while it cannot be had."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from autoosd.agent.advisor import Advice, Advisor, Failure, SearchContext
 from autoosd.agent.catalog_advisor import CatalogAdvisor
-from autoosd.agent.llm.question import Allowance, AllowanceSpent, LlmClient, Unavailable, Usage
+from autoosd.agent.conversation import LEAST_TOKENS, Conversation, NotHeld
+from autoosd.agent.llm.question import (
+    Allowance,
+    AllowanceSpent,
+    ChatClient,
+    Unavailable,
+    UnusableReply,
+    Usage,
+)
 from autoosd.agent.prompting import PromptBuilder
+from autoosd.agent.transcript import TranscriptFile
 from autoosd.agent.walk import Walk
 from autoosd.errors import AutoosdError, one_line
 from autoosd.host.journal import Event, report
 from autoosd.settings import LlmSettings
 
 _MOST_FAILED_SEARCHES = 5
+_LEAST_WALK = 4  # requests
 
 
 class KeepsFailing(AutoosdError):
     """Search after search was paid for in vain. This pauses a campaign, where waiting would not."""
 
 
+def holds_conversation(settings: LlmSettings) -> bool:
+    """Whether a round starts as a conversation, and not as a walk."""
+    room = min(settings.window_tokens or LEAST_TOKENS, settings.search_tokens)
+    return settings.method == "conversation" or (settings.method == "auto" and room >= LEAST_TOKENS)
+
+
 class ModelAdvisor:
     """The advisor that asks a language model."""
 
-    def __init__(self, settings: LlmSettings, client: LlmClient) -> None:
+    def __init__(
+        self, settings: LlmSettings, client: ChatClient, folder: Path | None = None
+    ) -> None:
+        """Conversations are stored in `folder`, if one is given."""
         self.name = f"model {one_line(settings.model, 80)}"
-        self._settings, self._client = settings, client
+        self._settings, self._client, self._folder = settings, client, folder
         self._failed_searches: list[Unavailable] = []
 
     @property
     def usage(self) -> Usage:
         return self._client.usage
 
-    def _prompts(self, first: bool) -> PromptBuilder:
+    def _allowance(self, first: bool) -> Allowance:
+        """Return what one walk may ask."""
         settings = self._settings
         calls = settings.search_calls if first else settings.round_calls
-        tokens = settings.search_tokens * calls // settings.search_calls
-        return PromptBuilder(self._client, Allowance(calls, tokens))
+        return Allowance(calls, settings.search_tokens * calls // settings.search_calls)
 
     def advise(self, context: SearchContext) -> Advice:
         """Run one search. It comes back empty only if the model has said that nothing helps."""
         if len(self._failed_searches) >= _MOST_FAILED_SEARCHES:
             last = self._failed_searches[-1]
             raise KeepsFailing(f"{_MOST_FAILED_SEARCHES} searches failed: {last.cause}", last.hint)
-        prompts = self._prompts(context.first)
+        try:
+            if holds_conversation(self._settings):
+                advice = self._converse(context)
+            else:
+                advice = self._walk(context, self._allowance(context.first))
+        except UnusableReply as failure:
+            self._failed_searches.append(failure)
+            raise
+        self._failed_searches.clear()
+        return advice
+
+    def _converse(self, context: SearchContext) -> Advice:
+        """Hold a conversation. If the model cannot, `llm.method` may let it walk instead."""
+        file = TranscriptFile.of(self._folder, self._settings, context)
+        try:
+            return Conversation(context, self._client, self._settings, file).run()
+        except NotHeld as error:
+            failure = error
+        allowance, left = self._allowance(context.first), failure.left
+        can_walk = left.calls >= _LEAST_WALK and left.tokens >= _LEAST_WALK * self._client.room
+        if self._settings.method == "conversation":
+            file.delete()
+            raise failure
+        if can_walk:
+            allowance = Allowance(
+                min(allowance.calls, left.calls), min(allowance.tokens, left.tokens)
+            )
+        elif failure.is_new:
+            raise failure  # the stored failure has the next attempt walk
+        report(Event.NOTICE, f"walking the menus in place of a conversation: {failure}")
+        try:
+            return self._walk(context, allowance)
+        except UnusableReply:
+            file.delete()
+            raise
+
+    def _walk(self, context: SearchContext, allowance: Allowance) -> Advice:
+        prompts = PromptBuilder(self._client, allowance)
         advice = Walk(context, prompts, self._settings).run()
         if not advice.changes and (failure := prompts.failure):
-            self._failed_searches.append(failure)
             raise failure
-        self._failed_searches.clear()
         return advice
 
     def suspects(self, failure: Failure) -> list[str]:
         if not self._settings.send_logs:
             failure = Failure(failure.changes, failure.cause, [])
         with suppress(AllowanceSpent):
-            return self._prompts(first=False).suspects(failure)
+            return PromptBuilder(self._client, self._allowance(first=False)).suspects(failure)
         return []
 
 

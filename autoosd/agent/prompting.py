@@ -22,6 +22,7 @@ from autoosd.agent.llm.question import (
     tokens,
 )
 from autoosd.agent.offers import Offer
+from autoosd.agent.text import clip
 from autoosd.change import Change, Refusal
 from autoosd.errors import one_line
 from autoosd.host.data import PACKAGE_DIR
@@ -50,7 +51,8 @@ class Pick:
 
 
 @cache
-def _template(name: str) -> Template:
+def template(name: str) -> Template:
+    """Return one of the texts in prompts/."""
     return Template((PACKAGE_DIR / "agent/prompts" / f"{name}.txt").read_text(encoding="utf-8"))
 
 
@@ -73,12 +75,6 @@ def _word(answer: object, key: str) -> str:
 
 def _has_effect(answer: object) -> bool:
     return _word(answer, "effect").lower() in _EFFECT["enum"]
-
-
-def _clip(text: str, room: int) -> str:
-    while tokens(text) > room:
-        text = text[: len(text) * 9 // 10]
-    return text
 
 
 @dataclass
@@ -133,19 +129,19 @@ class PromptBuilder:
         ]
         if side_effects:
             sorts.append([f"Just changed: {' '.join(c.setting for c in side_effects)}"])
-        goal = _clip(self.client.clean(one_line(context.objective, 500)), room // 5)
+        goal = clip(self.client.clean(one_line(context.objective, 500)), room // 5)
         lines, left = [f"The goal: {goal}"], room // 4
         for line in filter(None, itertools.chain(*itertools.zip_longest(*sorts))):
             # Cleaned before it is cut, since half of a secret no longer looks like one.
-            line = _clip(self.client.clean(one_line(line, 2000)), room // 16)
+            line = clip(self.client.clean(one_line(line, 2000)), room // 16)
             if (left := left - tokens(line)) >= 0:
                 lines.append(line)
         self.background = _lines(lines)
 
     def _question(self, step: str, schema: Json, **blanks: object) -> Question:
-        prompt = _template(step).substitute(blanks, background=self.background)
+        prompt = template(step).substitute(blanks, background=self.background)
         prompt = self.client.clean(prompt, published=True)
-        return Question(step, _template("system").template, prompt, schema, quotes_kernel=True)
+        return Question(step, template("system").template, prompt, schema, quotes_kernel=True)
 
     def _fitting(self, make: Callable[[Sequence[T]], Question], items: Sequence[T]) -> Sequence[T]:
         """Return as many of the first items as a question has room for."""
@@ -248,7 +244,7 @@ class PromptBuilder:
 
     def suspects(self, failure: Failure) -> list[str]:
         """Ask which changes have caused a failure, and return their knobs."""
-        cause = _clip(self.client.clean(failure.cause), self.client.room // 8)
+        cause = clip(self.client.clean(failure.cause), self.client.room // 8)
 
         def make(changes: Sequence[Change], log: Sequence[str]) -> Question:
             names = [change.assignment for change in changes]

@@ -103,6 +103,7 @@ class BoardSearch:
             domains=facts.domains(),
             survey=campaign.survey or Survey(),
             lessons=known,
+            failure_logs=lambda number: self.failure_log(next(t for t in trials if t.id == number)),
         )
         allowed = {trial.id for trial in Champions(self.store, self.settings).allowed(trials)}
         barred = {trial.id for trial in trials} - allowed

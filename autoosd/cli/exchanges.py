@@ -30,9 +30,18 @@ def _data(exchange: Exchange) -> dict[str, Any]:
     }
 
 
+def _content(message: dict[str, Any]) -> str:
+    """Return a message's text and its calls of tools, in either style of endpoint."""
+    content = message["content"]
+    blocks = [{"text": content}] if isinstance(content, str) else content
+    blocks = [*blocks, *(call["function"] for call in message.get("tool_calls", ()))]
+    texts = (block.get("text", block.get("content", json.dumps(block))) for block in blocks)
+    return "\n".join(filter(None, map(str, texts)))
+
+
 def _text(exchange: Exchange) -> str:
     request = json.loads(exchange.request)
-    said = [f"{message['role']}:\n{message['content']}" for message in request.pop("messages")]
+    said = [f"{message['role']}:\n{_content(message)}" for message in request.pop("messages")]
     parts = [f"POST {exchange.url}", json.dumps(request), *said]
     if exchange.status:
         parts.append(f"HTTP {exchange.status}:\n{exchange.reply}")

@@ -26,6 +26,7 @@ from autoosd.cli.machine import own_folder, settings_for_user
 from autoosd.cli.output import Reply, table
 from autoosd.cli.progress import progress
 from autoosd.errors import InputError, one_line
+from autoosd.experiment import Plan
 from autoosd.host import files, kernel
 from autoosd.host.accounts import Account
 from autoosd.host.arch import ARCHES, Arch, arch_named, this_arch
@@ -151,7 +152,17 @@ def _from_files(settings: Settings, config: Config, builder: Builder) -> SearchC
         for entry in entries().values()
         if (symbol := entry.as_symbol(context.config)) and keep.objection(symbol)
     }
-    return replace(context, rules=replace(context.rules, keep=keep), passed_over=kept)
+    in_use = dict.fromkeys(
+        features.given_up(map(Change.parse, kept)), "an unknown machine may use that"
+    )
+    constraints = Constraints.of(in_use, {}, ()).giving_up(settings.champion.give_up)
+    rules = replace(context.rules, keep=keep, constraints=constraints)
+    context = replace(context, rules=rules, passed_over=kept)
+    if not settings.llm:
+        return context
+    toolchain = builder.toolchain()
+    known = f"Linux {toolchain.version} on {toolchain.arch}; nothing else is known of the machine"
+    return replace(context, survey=Survey(hardware=[known]))
 
 
 def _for_this_machine(
@@ -180,6 +191,16 @@ def _context(
     return replace(context, objective=arguments.objective or context.objective, seed=seed)
 
 
+def _experiment(number: int, plan: Plan) -> str:
+    """Describe one of the experiments in which a campaign would try the changes."""
+    lines = [plan.hypothesis, " ".join(change.setting for change in plan.changes)]
+    lines += [f"sweep {sweep.knob} over {', '.join(sweep.values)}" for sweep in plan.sweeps]
+    if expected := plan.expected:
+        lines.append(f"expects {expected.percent:+g}% in {expected.metric or 'the score'}")
+    text = "\n".join(textwrap.fill(line, 96, break_on_hyphens=False) for line in lines if line)
+    return f"\nExperiment {number}:\n{textwrap.indent(text, '    ')}"
+
+
 @progress("reading the config")
 def propose(arguments: Namespace) -> Reply:
     """Show the changes that the advisor would try on a config, without measuring them."""
@@ -189,7 +210,8 @@ def propose(arguments: Namespace) -> Reply:
     if arguments.dry_run:
         return rehearse(settings, lambda model: model.advise(new_context()))
     context = new_context()
-    advisor = search.choose_advisor(settings.llm, own_folder(arguments.state_dir))
+    resumes = bool(settings.llm and settings.llm.cache)
+    advisor = search.choose_advisor(settings.llm, own_folder(arguments.state_dir), resumes)
     show_status(f"asking the {advisor.name} what to try")
     proposal = search.propose(advisor, context)
     if arguments.out:
@@ -207,6 +229,7 @@ def propose(arguments: Namespace) -> Reply:
     }
     lines = [
         table([["KNOB", "OLD", "NEW", "REASON"], *rows]) if rows else "Nothing to propose.",
+        *(_experiment(number, plan) for number, plan in enumerate(proposal.plans, 1)),
         *(f"refused {refusal.change.setting}: {refusal.why}" for refusal in proposal.refused),
         f"\n{len(resolved)} symbols differ after olddefconfig. Nothing has been measured.",
         *(f"{name}: {' '.join(knobs)}" for name, knobs in warnings.items() if knobs),
@@ -215,6 +238,7 @@ def propose(arguments: Namespace) -> Reply:
     data = {
         "advisor": advisor.name,
         "changes": [change.dump() for change in changes],
+        "experiments": [plan.dump() for plan in proposal.plans],
         "resolved": [change.dump() for change in resolved],
         "refused": [refusal.dump() for refusal in proposal.refused],
         "defences": list(dict.fromkeys([*proposal.costs.defences, *lost])),

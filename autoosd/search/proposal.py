@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoosd.agent import plans
-from autoosd.agent.advisor import Advisor, SearchContext
+from autoosd.agent.advisor import Advisor, Judge, SearchContext
 from autoosd.agent.catalog_advisor import CatalogAdvisor, ranked
 from autoosd.build.kconfig.config import Config
 from autoosd.build.kconfig.keep import KeepList
 from autoosd.build.kconfig.tree import Menu, Resolver
 from autoosd.change import BUILD, Change, Refusal
-from autoosd.experiment import Costs
+from autoosd.experiment import Costs, Plan
 from autoosd.knobs import domain
 from autoosd.knobs.constraints import Constraints
 from autoosd.knobs.kinds import stage_of
@@ -31,17 +31,22 @@ class Candidate:
     config: Config  # resolved
     refused: list[Refusal]
     costs: Costs
+    plans: Sequence[Plan] = ()  # from which the changes were gathered
 
 
-def choose_advisor(llm: LlmSettings | None, state_dir: Path) -> Advisor:
-    """Return the model that the settings name, or the catalog if they name none."""
+def choose_advisor(llm: LlmSettings | None, state_dir: Path, resumes: bool = True) -> Advisor:
+    """Return the model that the settings name, or the catalog if they name none.
+
+    If it `resumes`, the model goes on with any stored conversation of the same round.
+    """
     if not llm:
         return CatalogAdvisor()
     # httpx is slow to import.
     from autoosd.agent.llm.client import Client
     from autoosd.agent.model import ModelAdvisor, WithStandIn
 
-    model = ModelAdvisor(llm, Client.here(llm, state_dir))
+    folder = state_dir / "conversations" if resumes else None
+    model = ModelAdvisor(llm, Client.here(llm, state_dir), folder)
     return WithStandIn(model) if llm.unavailable == "catalog" else model
 
 
@@ -72,6 +77,9 @@ def new_context(
         resolver=resolver,
         stages=[stage for stage in settings.campaign.stages if resolver or stage != BUILD],
         in_use=in_use,
+        trials_left=settings.campaign.trials,
+        builds_left=settings.campaign.builds - 1,  # one is the baseline's
+        judge=Judge(settings.suite, settings.bench, settings.workload),
     )
 
 
@@ -101,7 +109,8 @@ def propose(advisor: Advisor, context: SearchContext) -> Candidate:
     planned = [change for each in checked for change in each.plan.changes]
     result = candidate(context, [*planned, *advice.changes])
     refused = [refusal for each in checked for refusal in each.refused]
-    return replace(result, refused=[*advice.refused, *refused, *result.refused])
+    refused = [*advice.refused, *refused, *result.refused]
+    return replace(result, refused=refused, plans=[each.plan for each in checked])
 
 
 def trading(context: SearchContext, knob: str) -> SearchContext:

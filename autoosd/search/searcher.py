@@ -53,6 +53,8 @@ class Target:
     domains: Mapping[str, str] = field(default_factory=dict)  # as the machine narrows them
     survey: Survey = field(default_factory=Survey)
     lessons: Sequence[Lesson] = ()
+    suite: str | None = None  # where the boards' settings choose it, and not the searcher's
+    failure_logs: Callable[[int], Sequence[str]] | None = None  # by trial
 
 
 @dataclass(frozen=True)
@@ -218,6 +220,9 @@ class Searcher:
             champion=self.history.champion(),
             notes=state.notes,
             trials_left=self._room(),
+            judge=replace(context.judge, suite=self.target.suite or context.judge.suite),
+            stock_profile=self.target.survey.profile,
+            failure_logs=self.target.failure_logs,
         )
 
     def _survey(self) -> Survey:

@@ -135,7 +135,7 @@ class LlmClient:
 
 
 def advisor(client, **switches):
-    return ModelAdvisor(LlmSettings(base_url="", model="m", **switches), client)
+    return ModelAdvisor(LlmSettings(base_url="", model="m", method="walk", **switches), client)
 
 
 def choosing(*titles):

@@ -106,7 +106,12 @@ def test_a_thousand_bad_replies(model, builder, tmp_path):
         request["response_format"]["json_schema"]["schema"], chance
     )
     llm = LlmSettings(
-        base_url=model.url, model="m", cache=False, daily_calls=9999, daily_tokens=10**9
+        base_url=model.url,
+        model="m",
+        method="walk",
+        cache=False,
+        daily_calls=9999,
+        daily_tokens=10**9,
     )
     client, base = Client.here(llm, tmp_path), builder.resolve({"CONFIG_MODULES": "y"})
     pins = ["HZ_*", "BUFFER", "*QUEUE*", "SLUB*", "STACK*", "MISC*"]  # fewer configs to resolve

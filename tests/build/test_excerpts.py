@@ -40,7 +40,7 @@ config UNUSED
 \tselect STATS
 """,
     "arch/arm64/kernel/x.c": "int total;\n",
-    "Documentation/net.rst": "See busy_poll.\n\nbusy_poll\n---------\nMicroseconds to spin.\n\narm64\n-----\n",
+    "Documentation/net.rst": "See busy_poll.\n\nbusy_poll\n---\nTime to spin.\n\narm64\n-----\n",
     "certs/signing_key.pem": "total PRIVATE\n",
     "kernel/.hidden/a.c": "total PRIVATE\n",
 }
@@ -74,7 +74,7 @@ def test_a_function_comes_with_its_conditions_and_their_values(ask):
         ("search . total", "kernel/stats.c:10 in count [if"),
         ("search kernel tot*n * 2", "total += n * 2;"),
         ("search . __x64_sys_getppid", "return 1;"),
-        ("search Documentation busy_poll", "net.rst:3\nbusy_poll\nMicroseconds to spin."),
+        ("search Documentation busy_poll", "net.rst:3\nbusy_poll\nTime to spin."),
         ("search . (.+)+$x", "Nothing matches"),
         ("search . ***", "at least 3"),
         ("show kernel/stats.c 7", "a long"),

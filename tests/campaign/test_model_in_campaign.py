@@ -13,7 +13,7 @@ from tests.fakes import World
 
 def advised(tmp_path, model, **llm):
     world = World(tmp_path / "state", trials=3)
-    world.settings.llm = LlmSettings(base_url=model.url, model="m", **llm)
+    world.settings.llm = LlmSettings(base_url=model.url, model="m", **{"method": "walk"} | llm)
     world.advisor = choose_advisor(world.settings.llm, world.state_dir)
     return world
 

@@ -36,7 +36,7 @@ def test_propose_from_files_alone(ctl, source, config, tmp_path):
 
 def test_propose_with_a_model(ctl, source, config, model):
     with ctl.settings.open("a") as file:
-        file.write(f'[llm]\nbase_url = "{model.url}"\nmodel = "m"\n')
+        file.write(f'[llm]\nbase_url = "{model.url}"\nmodel = "m"\nmethod = "walk"\n')
     picks = [{"setting": "CONFIG_DRIVERS=n", "effect": "raises"}]
     model.respond = lambda request: completion(json.dumps({"menus": [1, 2, 3], "options": picks}))
     status, text, _ = ctl("propose", "--source", source, "--config", config)

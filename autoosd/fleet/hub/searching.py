@@ -79,6 +79,7 @@ class ClassSearch:
             forecaster=Forecaster(profile.context, symbols, administered=profile.administered),
             runtime=profile.runtime,
             survey=profile.survey,
+            suite=profile.suite,
         )
 
     def _take(self, step: Step, target: Target) -> Update:

@@ -1,0 +1,162 @@
+"""The message that opens a conversation. What changes least comes first, for servers' caches."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from autoosd.agent import outcomes
+from autoosd.agent.advisor import SearchContext
+from autoosd.agent.catalog_advisor import ranked
+from autoosd.agent.llm.question import LlmClient, tokens
+from autoosd.agent.submission import words
+from autoosd.agent.text import Published, filtered, fit
+from autoosd.change import BOOT, BUILD, RUNTIME
+from autoosd.knobs.kinds import kind_of
+
+_EXPLAINED_ENTRIES = 30
+_BASICS = re.compile(
+    r"CONFIG_(HZ|NR_CPUS|NUMA|PREEMPT(_NONE|_VOLUNTARY|_LAZY|_RT|_DYNAMIC)?|NO_HZ_(IDLE|FULL)"
+    r"|VIRT_CPU_ACCOUNTING_GEN|TRANSPARENT_HUGEPAGE_(ALWAYS|MADVISE)|CC_OPTIMIZE_FOR_\w+"
+    r"|CC_IS_\w+|GCC_VERSION|CPU_FREQ_DEFAULT_GOV_\w+|UNWINDER_\w+|PARAVIRT|SL[AOU]B)"
+)
+
+
+def write(context: SearchContext, client: LlmClient, with_catalog: bool, room: int) -> str:
+    """Return the brief, in at most about `room` tokens."""
+    # Each with the most that it may take of the room. The catalog also gets what the others leave.
+    sections: dict[str, tuple[Iterable[str], float]] = {
+        "Goal": ([context.objective], 0.04),
+        "Judge": (_judge(context), 0.06),
+        "Machine": (_machine(context), 0.07),
+        "Knobs": (_knobs(context), 0.20),
+        "Catalog": ((), 0),
+        "Profile": (_profile(context), 0.08),
+        "Lessons": (_lessons(context), 0.06),
+        "Trials, the latest first": (_trials(context), 0.25),
+        "Champion": (_champion(context), 0.08),
+        "Your notes from the last round": (filter(None, [context.notes]), 0.08),
+        "Budget": (_budget(context), 0.03),
+    }
+    texts = {
+        title: fit(filtered(client, lines), int(room * share))
+        for title, (lines, share) in sections.items()
+    }
+    if with_catalog:
+        left = room - sum(map(tokens, texts.values()))
+        texts["Catalog"] = fit(filtered(client, _catalog(context)), min(left, room // 2))
+    return "\n\n".join(f"# {title}\n{text}" for title, text in texts.items() if text)
+
+
+def _judge(context: SearchContext) -> Iterator[str]:
+    judge = context.judge
+    yield Published(words()["suites"].get(judge.suite, ""))
+    if judge.suite == "workload" and (load := judge.workload):
+        # Its arguments may hold a password that no filter would know.
+        if program := re.match(r"\s*([\w./-]+)(\s|$)", load.command):
+            yield f"It runs {program[1].rpartition('/')[2]}."
+        main = "a printed figure" if load.pattern or load.json_key else "the run time"
+        better = "lower" if load.lower_is_better else "higher"
+        yield f"That metric is {main}, and {better} is better."
+        if load.metrics:
+            yield f"Other metrics: {', '.join(load.metrics)}"
+    bench = judge.bench
+    yield Published(
+        f"A gain is proved if it is over {bench.margin_percent:g}% and clear of the noise, "
+        f"in {bench.boots} boots of each kernel."
+    )
+    if bench.guards:
+        limits = (f"{name} by {percent:g}%" for name, percent in bench.guards.items())
+        yield f"These may get worse at most: {', '.join(limits)}"
+    scores = (result.observation.against_stock for result in context.results)
+    if widths := sorted(s.high / s.low - 1 for s in scores if s and s.low and s.high):
+        yield Published(f"Intervals have been about {widths[len(widths) // 2]:.1%} wide.")
+
+
+def _machine(context: SearchContext) -> Iterator[str]:
+    yield from context.survey.hardware
+    config = context.config
+    if basics := [f"{name[7:]}={config[name]}" for name in config if _BASICS.fullmatch(name)]:
+        yield Published(f"Config: {' '.join(each for each in basics if not each.endswith('=n'))}")
+
+
+def _knobs(context: SearchContext) -> Iterator[str]:
+    security = context.rules.policy.settings
+    traded = f", but for {' '.join(security.trade)}" if security.policy == "trade" else ""
+    yield Published(f"No defence may be lowered{traded}.")
+    for stage, name in (
+        (BUILD, "Kconfig symbols"),
+        (BOOT, "Boot parameters"),
+        (RUNTIME, "Runtime values"),
+    ):
+        yield Published(f"{name} {'may' if stage in context.stages else 'may not'} be changed.")
+    folders = defaultdict(list)
+    for name in context.knobs if RUNTIME in context.stages else ():
+        if kind_of(name).stage == RUNTIME:
+            folder = re.sub(r"[^./:]*$", "", name)
+            folders[folder].append(name.removeprefix(folder))
+    if folders:
+        yield Published("The runtime knobs, of which `options` gives the values and domains:")
+    for folder, names in folders.items():
+        yield f"{folder}{{{','.join(names)}}}" if names[1:] else folder + names[0]
+
+
+def _catalog(context: SearchContext) -> Iterator[str]:
+    moves = [(entry, context.open_move(entry)) for entry in ranked(context)]
+    # Of a symbol and a boot parameter that do the same, the cheaper is enough.
+    found = [(entry, move) for entry, move in moves if move and context.cheapest(move) is move]
+    if not found:
+        return
+    yield Published(
+        "A default plan to edit and to add to: guesses that are still open here, the best first. "
+        "Nothing in it has been measured on this machine."
+    )
+    serving = [(entry, move) for entry, move in found if entry.serves(context.objective)]
+    for entry, move in serving[:_EXPLAINED_ENTRIES]:
+        yield Published(f"{move.assignment}: {entry.why}")
+    others = [pair for pair in found if pair not in serving]
+    for title, rest in (("Also", serving[_EXPLAINED_ENTRIES:]), ("For other workloads", others)):
+        for start in range(0, len(rest), 12):
+            names = (move.assignment for _, move in rest[start : start + 12])
+            yield Published(f"{title}: {'; '.join(names)}")
+
+
+def _profile(context: SearchContext) -> list[str]:
+    survey = context.survey
+    lines = survey.profile.summary() if survey.profile else survey.hot_spots
+    return lines or [Published("None has been taken.")]
+
+
+def _lessons(context: SearchContext) -> Iterator[str]:
+    tried = [{change.assignment for change in result.changes} for result in context.results]
+    newest = context.rules.lessons[::-1]
+    for lesson in newest:
+        if lesson.finding == "fails":
+            yield f"Fails: {' with '.join(lesson.changes)} ({lesson.detail})"
+    for refusal in context.refused[::-1][:8]:
+        yield f"Refused: {refusal.change.assignment} ({refusal.why})"
+    for lesson in newest:
+        if lesson.finding not in ("fails", "surprise") and set(lesson.changes) not in tried:
+            yield f"Measured earlier, {lesson.detail}: {' '.join(lesson.changes)}"
+
+
+def _trials(context: SearchContext) -> Iterator[str]:
+    trials = [result for result in context.results[::-1] if result.experiment.purpose != "probe"]
+    # Only the latest have room for more than a line.
+    for result in trials[:4]:
+        yield from outcomes.summary(result, context.results)
+    for result in trials[4:]:
+        yield outcomes.verdict(result, context.results)
+
+
+def _champion(context: SearchContext) -> Iterator[str]:
+    if champion := context.champion:
+        names = " ".join(change.assignment for change in context.rules.inherited)
+        yield f"Trial {champion.id}. New experiments inherit, unless you withdraw them: {names}"
+
+
+def _budget(context: SearchContext) -> Iterator[str]:
+    builds = context.builds_left if BUILD in context.stages else 0
+    yield Published(
+        f"Left in the whole campaign: {context.trials_left} trials, of which {builds} may have "
+        "Kconfig changes. What you do not spend now is left for later rounds."
+    )
