@@ -1,9 +1,5 @@
-import html
 import json
-import os
-import re
 import shutil
-import subprocess
 import sys
 import threading
 from contextlib import contextmanager
@@ -20,20 +16,6 @@ from autoosd.host.arch import this_arch
 from autoosd.host.data import PACKAGE_DIR
 from autoosd.host.server import listen
 from tests.fake_llm import ScriptedModel
-
-# Loaded beside the page, whose own policy forbids scripts.
-PROBE = """<iframe src="{name}" style="width: {width}px"></iframe><script>
-onload = () => {{
-  const page = frames[0].document, root = page.documentElement;
-  document.body.textContent = JSON.stringify({{
-    title: page.title, answer: page.querySelector("h1").innerText,
-    headings: [...page.querySelectorAll("h2")].map(h => h.innerText),
-    foreign: page.querySelectorAll("script, img, link, [src], [href]").length,
-    dots: [...page.querySelectorAll("figure circle")].filter(c => c.getBBox().x > 0).length,
-    text: page.body.innerText,
-    overflow: root.scrollWidth - root.clientWidth,
-  }});
-}};</script>"""
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -136,16 +118,3 @@ def serving_application(application, certificate=None, key=None):
 def model():
     with serving(ScriptedModel()) as server:
         yield server
-
-
-def seen_in_chromium(page, width):
-    if not shutil.which("chromium"):
-        pytest.skip("Chromium is not installed")
-    (probe := page.with_name("probe.html")).write_text(PROBE.format(name=page.name, width=width))
-    flags = "headless disable-gpu no-first-run disable-background-networking disable-sync dump-dom"
-    flags += " disable-component-update allow-file-access-from-files"
-    flags += " no-sandbox" * (not os.geteuid())
-    argv = ["chromium", *(f"--{flag}" for flag in flags.split())]
-    argv += [f"--user-data-dir={page.parent}/profile", probe]
-    shown = subprocess.run(argv, capture_output=True, text=True, timeout=300)
-    return json.loads(html.unescape(re.search(r"<body>(.*)</body>", shown.stdout, re.S)[1]))

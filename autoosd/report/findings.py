@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from autoosd.build.kconfig import config as configs
 from autoosd.change import Change
 from autoosd.deploy import record
-from autoosd.deploy.champions import Champions
+from autoosd.deploy.champions import Champions, lineage
 from autoosd.errors import AutoosdError
 from autoosd.settings import Settings
 from autoosd.trial.records import Campaign, Trial
@@ -50,7 +50,7 @@ class Findings:
                 best,
                 ruled_out={t.id: why for t in proved if (why := champions.objection(t))},
                 margin_percent=settings.bench.margin_percent,
-                lineage=_lineage(store, best) if best else [],
+                lineage=lineage(store, best) if best else [],
                 resolved=_resolved(store, best) if best else [],
                 losses=record.losses(best, settings) if best else [],
             )
@@ -64,14 +64,3 @@ def _resolved(store: Store, trial: Trial) -> list[Change]:
     if not (baseline and config):
         return []
     return configs.difference(store.config(baseline), store.config(config))
-
-
-def _lineage(store: Store, best: Trial) -> list[Trial]:
-    """Return the trials of the campaign whose search has found the champion's changes."""
-    while (
-        best.experiment.purpose == "complete"
-        and best.experiment.rival
-        and (rival := store.trial(best.experiment.rival))
-    ):
-        best = rival
-    return store.trials(store.campaign(best.experiment.campaign))

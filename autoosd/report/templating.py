@@ -34,7 +34,8 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
 
 
-def _counted(count: int, noun: str, plural: str = "") -> str:
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """Return a number with its noun, such as `1 board` or `1,200 boards`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
@@ -57,7 +58,7 @@ def environment(*folders: Path) -> jinja2.Environment:
         "percent": percent,
         "signed": _signed,
         "number": _number,
-        "counted": _counted,
+        "counted": counted,
         "moment": lambda when: time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(when)),
         "suite": lambda name: _SUITES.get(name, name),
         "kind": _kind,

@@ -14,15 +14,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from autoosd.change import Change
 from autoosd.errors import NewerFormat
-from autoosd.fleet.hub import access, leases, main, operations, reports, tables
+from autoosd.fleet.hub import access, leases, main, operations, tables
 from autoosd.fleet.hub.campaigns import Campaign
 from autoosd.fleet.hub.database import Hub
 from autoosd.fleet.protocol import wire
-from tests.conftest import seen_in_chromium
 from tests.fleet.conftest import client, hub_process, token
 from tests.fleet.simulation import OPERATOR, Fleet
-
-HOSTILE = "<img src=x><script>document.title='owned'</script>"
 
 
 def board(url, number):
@@ -49,7 +46,6 @@ def test_every_route_needs_a_credential_and_a_board_may_use_only_its_own(hub, ur
     with httpx.Client(base_url=url) as stranger:
         for method, path in [
             *routes,
-            ("get", "/"),
             ("get", "/api/v1/openapi.json"),
             ("get", "/api/v1/x"),
         ]:
@@ -208,30 +204,9 @@ def test_two_processes_give_no_lease_twice_and_keep_the_caps(tmp_path, database)
     assert sorted(given) == list(range(1, 61))
 
 
-def test_the_dashboard_shows_hostile_names_as_text(hub, url, tmp_path):
-    fleet = Fleet(hub, 3, builders=0, step=200, campaign={"trials": 2, "kconfig": False})
-    fleet.gain = lambda names: 1.07 if "cmdline:psi=0" in names else 1
-    fleet.campaign()
-    fleet.breaks = lambda names, board: True
-    fleet.start_rollout([])
-    fleet.run("rollouts")
-    device = access.enrol(hub, OPERATOR, wire.Joining(name=HOSTILE, credential="h" * 32)).device
-    reports.heartbeat(hub, device, wire.Heartbeat(labels={HOSTILE: HOSTILE}, attention=HOSTILE), 30)
+def test_the_metrics_take_a_token_as_the_password(hub, url):
+    Fleet(hub, 3, builders=0)
     viewer = token(hub, "viewer")
-    (tmp_path / "page.html").write_text(httpx.get(url, auth=("", viewer)).text)
-    seen = seen_in_chromium(tmp_path / "page.html", width=360)
-    assert seen["answer"] == "4 boards: 0 on a champion, 0 down, 1 in need of a person"
-    assert seen["headings"] == [
-        "In need of a person",
-        "Classes",
-        "Rollouts",
-        "Campaign 1",
-        "Audit log",
-        "Boards",
-    ]
-    assert (seen["title"], seen["foreign"], seen["overflow"]) == ("autoos-hub", 0, 0)
-    assert seen["text"].count(HOSTILE) == 9
-    assert re.search(r"champion\s+3\s+\+(6\.[5-9]|7\.\d)% \+\d", seen["text"])
     families = text_string_to_metric_families(httpx.get(f"{url}/metrics", auth=("", viewer)).text)
     assert {family.name: [s.value for s in family.samples] for family in families}[
         "autoos_hub_boards"

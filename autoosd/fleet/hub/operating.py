@@ -1,21 +1,16 @@
-"""The operator's routes, the dashboard and the metrics."""
+"""The operator's routes in the API, and the metrics."""
 
-import time
 from typing import Any
 
-import jinja2
 from fastapi import APIRouter, Path, Query, Request
-from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi.responses import PlainTextResponse
 
-from autoosd.change import Change
 from autoosd.fleet.hub import access, campaigns, classes, controls, desired, rollouts, views
 from autoosd.fleet.hub.database import Hub, Refusal
 from autoosd.fleet.protocol import wire
-from autoosd.host.data import PACKAGE_DIR
 
 NUMBERS = 1 << 31  # that the database can hold
 _READERS = ("operator", "viewer")
-_PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
 
 
 def caller_of(request: Request, *roles: str) -> access.Caller:
@@ -26,21 +21,8 @@ def caller_of(request: Request, *roles: str) -> access.Caller:
     return caller
 
 
-def _dashboard() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(PACKAGE_DIR / "fleet/hub"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters["setting"] = lambda change: Change.load(change).setting
-    environment.filters["gain"] = lambda ratio: f"{ratio - 1:+.1%}".replace("-", "\N{MINUS SIGN}")
-    environment.filters["moment"] = lambda when: time.strftime("%Y-%m-%d %H:%M", time.gmtime(when))
-    return environment.get_template("dashboard.html")
-
-
 def _reading(hub: Hub) -> APIRouter:
-    routes, page = APIRouter(tags=["operators"]), _dashboard()
+    routes = APIRouter(tags=["operators"])
 
     @routes.get(f"{wire.API}/fleet")
     def status(request: Request) -> dict[str, Any]:
@@ -78,19 +60,6 @@ def _reading(hub: Hub) -> APIRouter:
     @routes.get("/metrics", response_class=PlainTextResponse)
     def metrics(request: Request) -> str:
         return views.metrics(status(request))
-
-    @routes.get("/", include_in_schema=False)
-    def dashboard(request: Request, after: int = Query(0, ge=0, lt=NUMBERS)) -> HTMLResponse:
-        shown = status(request)
-        with hub.transaction() as db:
-            listed = {
-                "listed": views.boards(hub, db, after),
-                "in_need": views.boards(hub, db, only_in_need=True),
-            }
-            text = page.render(fleet=shown, log=views.log(db, 20), page=views.PAGE, **listed)
-        return HTMLResponse(
-            text, headers={"Content-Security-Policy": _PAGE_POLICY, "Cache-Control": "no-store"}
-        )
 
     return routes
 
