@@ -60,6 +60,10 @@ class Job(Model):
     answer: str = ""  # or the cause; for a hub's build, its bundle's SHA-256
     signature: str = ""
 
+    def remedy(self) -> str:
+        """Return what to do about it if it has failed."""
+        return "see the builder's log"
+
 
 def answer(builder: "NativeBuilder", question: Question) -> str:
     """Answer any question but a build, with a config or with JSON."""

@@ -14,6 +14,10 @@ QUEUE_LIMIT = 16
 log = logging.getLogger(__name__)
 
 
+class QueueFull(AutoosdError):
+    """The builder has no room for another build yet."""
+
+
 class BuildQueue:
     """The builds that wait, run or have failed. Those that are built are in the cache."""
 
@@ -38,7 +42,7 @@ class BuildQueue:
             if build is None or build.state == "error":
                 build = Build(key=key, state="queued")
                 if self._queue.full():
-                    raise AutoosdError(f"{QUEUE_LIMIT} builds are waiting", "try again later")
+                    raise QueueFull(f"{QUEUE_LIMIT} builds are waiting", "try again later")
                 self._builds[key] = build
                 self._queue.put((build, config, modules))
         return build

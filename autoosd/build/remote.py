@@ -107,7 +107,7 @@ class RemoteBuilder(RemoteResolver):
             job = self._poll(question, job)
         if job.state != "done":
             kind = KernelError if job.state == "failed" else AutoosdError
-            raise kind(job.answer, "see the builder's log")
+            raise kind(job.answer, job.remedy())
         return job
 
     def _fetch_rest(self, download: Download, path: Path) -> None:

@@ -14,7 +14,7 @@ from autoosd.build import jobs
 from autoosd.build.jobs import JobKind, Question
 from autoosd.build.kconfig import config as configs
 from autoosd.build.native import NativeBuilder
-from autoosd.build.queue import BuildQueue
+from autoosd.build.queue import BuildQueue, QueueFull
 from autoosd.build.remote import DIGEST_HEADER
 from autoosd.build.wire import Body, Build
 from autoosd.errors import EXPECTED, InputError, explain
@@ -103,7 +103,9 @@ def _explain(request: Request, error: Any) -> Response:
     elif isinstance(error, RoutingError):
         status, cause, hint = 404, "not found", "check builder.url"
     else:
-        status = 400 if isinstance(error, InputError) else 500
+        status = (
+            400 if isinstance(error, InputError) else 503 if isinstance(error, QueueFull) else 500
+        )
         cause, hint = explain(error).cause, explain(error).hint
     return JSONResponse({"cause": cause, "hint": hint}, status)
 

@@ -59,8 +59,15 @@ class Build(Model):
     def as_job(self) -> Job:
         """Return this build as a `Job`, which is what `RemoteBuilder` waits on."""
         state = {"building": "working", "built": "done"}.get(self.state, self.state)
-        cause = self.cause and f"{self.cause}; on the builder, {self.hint}"
-        return Job.load({"key": self.key, "state": state, "objects": self.objects, "answer": cause})
+        progress = {"key": self.key, "state": state, "objects": self.objects}
+        return _HintedJob.load(progress | {"answer": self.cause, "hint": self.hint})
+
+
+class _HintedJob(Job):
+    hint: str
+
+    def remedy(self) -> str:
+        return f"on the builder, {self.hint}"
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@ class Connection:
             cause = f"{self.url} answers HTTP {status}"
             raise Unreachable(cause, f"check {self.table}.url") from None
         cause = f"the {self.server} says: {problem.cause}"
-        if status == 429 or status >= 500:
+        if status == 429 or status > 500:  # a 500 with a cause would only be repeated
             raise Unreachable(cause, problem.hint)
         raise Refused(status, cause, problem.hint)
 

@@ -11,6 +11,7 @@ from autoosd.build import bundle
 from autoosd.build import server as builder_server
 from autoosd.build.jobs import Job
 from autoosd.build.kconfig import config as configs
+from autoosd.build.queue import QueueFull
 from autoosd.build.remote import RemoteBuilder
 from autoosd.build.server import application
 from autoosd.build.wire import BuilderRoutes
@@ -63,8 +64,22 @@ def test_strings_from_a_board_never_reach_the_build(server, connect, tmp_path):
 
 
 def test_a_failed_build_blames_the_config(server, connect):
-    with pytest.raises(KernelError, match="does not compile; on the builder, see"):
+    with pytest.raises(KernelError, match="does not compile; on the builder, see") as raised:
         connect(server).build({"CONFIG_MISCOMPILE": "y"}, print)
+    assert str(raised.value).count("; ") == 1
+
+
+@pytest.mark.parametrize(("kind", "tries"), [(AutoosdError, 1), (QueueFull, 4)])
+def test_only_a_busy_builder_is_asked_again(server, connect, builder, monkeypatch, kind, tries):
+    def fail(config):
+        asked.append(config)
+        raise kind("it cannot", "mend it")
+
+    asked = []
+    monkeypatch.setattr(builder, "resolve", fail)
+    with pytest.raises(AutoosdError, match="it cannot; mend it"):
+        connect(server).resolve(STOCK)
+    assert len(asked) == tries
 
 
 def test_a_full_disk_blames_the_builder_and_is_tried_again(server, connect, source):
