@@ -8,7 +8,7 @@ from autoosd.build.kconfig.config import Config
 from autoosd.change import BUILD, Change, Refusal
 from autoosd.experiment import Group, Plan, Sweep
 from autoosd.knobs import gate, related
-from autoosd.knobs.domain import Range
+from autoosd.knobs.domain import Range, common
 from autoosd.knobs.kinds import stage_of
 
 MOST_SWEEPS, MOST_VALUES = 24, 16
@@ -146,20 +146,14 @@ def _filled(
     if len(earlier) >= MOST_SWEEPS or len(sweep.values) > MOST_VALUES:
         raise _Refused(f"at most {MOST_SWEEPS} knobs are swept, over {MOST_VALUES} values each")
     domain, bounds = knob.domain, [end for end in (sweep.low, sweep.high) if end is not None]
-    if any(domain.accept(text) is None for text in (*sweep.values, *map(str, bounds))):
+    named = [*sweep.values, *map(str, bounds if isinstance(domain, Range) else ())]
+    if any(domain.accept(text) is None for text in named):
         raise _Refused(f"it takes {domain}")
-    if len(bounds) == 2 and not sweep.values:
-        values = [
-            value
-            for value in Range(bounds[0], bounds[1]).levels()
-            if domain.accept(value) is not None
-        ]
-    elif bounds and isinstance(domain, Range) and not sweep.values:
-        ends = (domain.low, bounds[0]) if sweep.low is None else (bounds[0], domain.high)
-        values = Range(*ends).levels()
-    else:
-        values = sweep.values or ([] if domain == Range() else domain.levels()[:MOST_VALUES])
-    values = list(dict.fromkeys(domain.accept(value) or "" for value in values))
+    if bounds:
+        low = Range.low if sweep.low is None else sweep.low
+        domain = common(Range(low, Range.high if sweep.high is None else sweep.high), domain)
+    values = sweep.values or domain.levels()[:MOST_VALUES]
+    values = list(dict.fromkeys(knob.domain.accept(value) or "" for value in values))
     whys = {value: context.rules.objection(Change(knob=knob.name, new=value)) for value in values}
     present, stock = knob.value or None, (context.runtime or {}).get(knob.name)
     allowed = [value for value in values if not whys[value] and value not in (present, stock)]

@@ -3,13 +3,11 @@
 import re
 from collections.abc import Mapping
 from functools import cache
-from pathlib import Path
 from typing import Literal, get_args
 
 from autoosd.change import RUNTIME, Change
 from autoosd.host.data import packaged_toml
-from autoosd.knobs.kind import KernelFacts
-from autoosd.knobs.kinds import KINDS, at_stage, kind_of
+from autoosd.knobs.kinds import KINDS, at_stage
 from autoosd.schema import Model
 
 Price = Literal["free", "feature", "defence", "data"]
@@ -67,7 +65,7 @@ class Entry(Model):
 
     def serves(self, objective: str) -> bool:
         """Whether the entry is meant for a workload that the objective's words name."""
-        return bool(_workloads(objective).intersection(self.workloads.split()))
+        return bool(workloads(objective).intersection(self.workloads.split()))
 
 
 def _are_on(symbols: str, config: Mapping[str, str]) -> list[bool]:
@@ -75,7 +73,8 @@ def _are_on(symbols: str, config: Mapping[str, str]) -> list[bool]:
 
 
 @cache
-def _workloads(objective: str) -> frozenset[str]:
+def workloads(objective: str) -> frozenset[str]:
+    """Return the sorts of workload that an objective's words name."""
     named = {name for name, words in _WORKLOAD_WORDS.items() if re.search(words, objective, re.I)}
     return frozenset({"any", *named, *([] if "latency" in named else ["throughput"])})
 
@@ -93,13 +92,3 @@ def runtime_changes() -> list[Change]:
     """Return the changes that may be made at run time."""
     changes = (entry.change() for entry in entries().values() if entry.price != "data")
     return at_stage(changes, RUNTIME)
-
-
-def runtime_values(root: Path = Path("/")) -> dict[str, str]:
-    """Read the runtime knobs that this machine has, and could set to the catalog's values."""
-    kernel, found = KernelFacts(root=root), {}
-    for change in runtime_changes():
-        knob = kind_of(change.knob).discover(change.knob, kernel)
-        if knob and knob.domain.accept(change.new):
-            found[change.knob] = knob.value
-    return found

@@ -4,11 +4,14 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
+from autoosd.build.kconfig import sizing
 from autoosd.change import RUNTIME, Change
 from autoosd.errors import InputError
-from autoosd.host import administered, cmdline, installation, knob_paths
+from autoosd.host import administered, cmdline, installation, knob_paths, topology
+from autoosd.host.topology import Topology
 from autoosd.knobs import related
 from autoosd.knobs.catalog import runtime_changes
+from autoosd.knobs.kind import FileKind
 from autoosd.knobs.kinds import RUNTIME_KINDS, runtime_kind_of, stage_of
 from autoosd.machine import features
 from autoosd.schema import Model
@@ -26,6 +29,7 @@ class Constraints(Model):
     needed: dict[str, str] = {}  # symbols without which a setting cannot act, with its place
     assignments: list[str] = []  # the settings themselves
     added_modules: list[str] = []  # from DKMS or the like, which only the stock kernel has
+    topology: Topology = Topology()
 
     @classmethod
     def of(
@@ -54,6 +58,7 @@ class Constraints(Model):
         values = {_as_file(setting.knob): setting.where for setting in settings}
         found = cls.of(features.users(root), values, cmdline.knobs(stock_cmdline))
         found.added_modules = sorted(installation.added_modules(stock_release, root))
+        found.topology = topology.read(root)
         parameters = cmdline.parameters(stock_cmdline).items()
         # Only the catalog's, since the file is public and another parameter may hold a secret.
         found.assignments = [
@@ -81,10 +86,13 @@ class Constraints(Model):
         return _assignment(change) in self.assignments
 
     def overridden(self, change: Change) -> str | None:
-        """Say which of the administrator's settings this change would override."""
+        """Say which of the administrator's settings it would override, or what hardware lose."""
+        if why := sizing.too_small(change, self.topology):
+            return why
         place = self.decided.get(related.plain(change.knob))
         if not place and stage_of(change) == RUNTIME:
             place = administered.overrides(_as_file(change.knob), self.administered)
+            place = place or self.administered.get(f"{runtime_kind_of(change.knob).prefix}*")
         if not place and change.is_parameter:  # modprobe lets it win over modprobe.d
             place = self.administered.get(_as_file(f"module:{change.name.replace('-', '_')}"))
         if not place and change.new == "n":
@@ -101,9 +109,8 @@ class Constraints(Model):
 
 def _as_file(knob: str) -> str:
     """Name a runtime knob by its file, as configuration for /proc/sys or /sys would."""
-    if knob_paths.path_of(knob):
+    if knob_paths.path_of(knob) or not isinstance(kind := runtime_kind_of(knob), FileKind):
         return knob
-    kind = runtime_kind_of(knob)
     return knob_paths.of_path(f"/{kind.path(knob.removeprefix(kind.prefix))}") or knob
 
 

@@ -12,7 +12,7 @@ from autoosd.host import cpulist
 _LEVELS = 9
 _WIDE = 16  # a range whose ends differ by such a factor is swept in equal factors
 _RANGE = re.compile(r"(-?\d{1,20})\.\.(-?\d{1,20})", re.ASCII)
-_PROCESSORS = re.compile(r"cpus(?: ([\d,-]+))?( or none)?", re.ASCII)
+_PROCESSORS = re.compile(r"cpus(?: ([\d,-]+|none))?( or none)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Choices:
     def __str__(self) -> str:
         if self.values == ("",):
             return "no value"
-        return f"one of {', '.join(self.values)}"
+        return f"one of {', '.join(self.values)}" if self.values else "nothing here"
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Range:
     def levels(self) -> list[str]:
         shares = [step / (_LEVELS - 1) for step in range(1, _LEVELS - 1)]
         if self.low > 0 and self.high >= _WIDE * self.low:
-            inner = [self.low * (self.high / self.low) ** share for share in shares]
+            inner = [float(f"{self.low * (self.high / self.low) ** share:.2g}") for share in shares]
         elif self.low == 0 and self.high >= _WIDE**2:
             inner = [self.high / 2**step for step in range(1, _LEVELS - 1)]
         else:
@@ -120,11 +120,11 @@ class Processors:
 
     @property
     def spec(self) -> str:
-        online = f" {cpulist.render(self.online)}" if self.online else ""
+        online = "" if self.online is None else f" {cpulist.render(self.online)}"
         return f"cpus{online}{' or none' if self.may_be_empty else ''}"
 
     def __str__(self) -> str:
-        among = f"among {cpulist.render(self.online)}" if self.online else "such as 0-3,8"
+        among = "such as 0-3,8" if self.online is None else f"among {cpulist.render(self.online)}"
         return f"a list of processors {among}{', or none' if self.may_be_empty else ''}"
 
 

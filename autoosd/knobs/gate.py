@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from autoosd.build.kconfig import sizing
 from autoosd.build.kconfig.config import Config, difference, with_changes
 from autoosd.build.kconfig.tree import Resolver
 from autoosd.change import Change, Refusal
@@ -95,4 +96,9 @@ def act(
         if why := why_inert(change, base, outcome.config):
             refuse(change, why)
             outcome.changes.remove(change)
+    # A tuning names its size, so that a machine which has grown can be told from it.
+    named = {change.knob for change in outcome.changes}
+    for change in outcome.effects(base) if named.intersection(sizing.SYMBOLS) else ():
+        if change.knob in {sizing.PROCESSORS, sizing.NODE_BITS} - named and change.new != "n":
+            outcome.changes.append(change.but(reason="It follows from another change."))
     return outcome

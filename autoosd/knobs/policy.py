@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from autoosd.build.kconfig.config import Config
 from autoosd.build.kconfig.tree import Menu
 from autoosd.change import RUNTIME, Change
+from autoosd.knobs import tunables
 from autoosd.knobs.catalog import entries
 from autoosd.knobs.kind import KernelFacts, Risk, matches_any
 from autoosd.knobs.kinds import kind_of, stage_of
@@ -47,8 +48,8 @@ class Policy:
         kind = kind_of(change.knob)
         if kind.lowers_defence(change, self._kernel, among):
             return "defence"
-        entry = entries().get(change.assignment)
-        return entry.price if entry else kind.risk(change, self._kernel, among)
+        listed = entries().get(change.assignment) or tunables.holding(change)
+        return listed.price if listed else kind.risk(change, self._kernel, among)
 
     def objection(self, change: Change, among: Sequence[Change] = ()) -> str | None:
         """Say why the policy refuses a change."""

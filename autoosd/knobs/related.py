@@ -1,9 +1,12 @@
 """Which knobs bear on each other, as far as the catalog knows."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 
+from autoosd.knobs import tunables
 from autoosd.knobs.catalog import Entry, entries
+from autoosd.knobs.tunables import Tunable
 
 
 def plain(knob: str) -> str:
@@ -12,13 +15,14 @@ def plain(knob: str) -> str:
 
 
 def is_listed(knob: str) -> bool:
-    """Return whether the catalog has an entry for this knob."""
-    return plain(knob) in _by_knob()
+    """Return whether the catalog or the table of tunables has this knob."""
+    return plain(knob) in _by_knob() or bool(tunables.find(knob))
 
 
 def needed_symbols(knob: str) -> frozenset[str]:
     """Return the symbols without which no value of this boot parameter or runtime value acts."""
-    own = _by_knob().get(plain(knob), [])
+    row = tunables.find(knob)
+    own: Sequence[Entry | Tunable] = _by_knob().get(plain(knob)) or ([row] if row else [])
     needs = [{f"CONFIG_{symbol}" for symbol in entry.needs.split()} for entry in own]
     return frozenset(set.intersection(*needs) if needs else ())
 

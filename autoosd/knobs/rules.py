@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from autoosd.build.kconfig.keep import KeepList
 from autoosd.change import Change
+from autoosd.knobs import tunables
 from autoosd.knobs.constraints import Constraints
-from autoosd.knobs.domain import Domain
+from autoosd.knobs.domain import Domain, common
 from autoosd.knobs.kinds import kind_of
 from autoosd.knobs.lessons import Lesson, repeated
 from autoosd.knobs.policy import Policy
@@ -25,11 +26,23 @@ class Rules:
     forecaster: Forecaster = field(default_factory=Forecaster)
     constraints: Constraints = field(default_factory=Constraints)
     domains: Mapping[str, Domain] = field(default_factory=dict)  # as the machine narrows them
+    may_reboot: bool = True
 
     def objection(self, change: Change) -> str | None:
         """Say why this change may not be made, even alone."""
-        why = kind_of(change.knob).malformed(change)
+        kind = kind_of(change.knob)
+        why = kind.malformed(change) or self._outside_domain(change)
+        if kind.resets_link and not self.may_reboot:
+            why = why or "a link that it takes down may need a reboot, which the settings rule out"
         return why or self._forbids(change) or self._repeats([change])
+
+    def _outside_domain(self, change: Change) -> str | None:
+        # Other values of a boot parameter are unclassified, and the policy has the graver reason.
+        row = tunables.holding(change) if change.is_parameter else tunables.find(change.knob)
+        if not row or self.policy.classify(change) == "data":
+            return None
+        domain = common(row.values, self.domains.get(change.knob, row.values))
+        return None if domain.accept(change.new) == change.new else f"it takes {domain}"
 
     def violation(self, changes: Sequence[Change]) -> str | None:
         """Say why these changes may not be made together. Give a config's resolved difference."""

@@ -1,36 +1,136 @@
-"""The knobs that an advisor may name."""
+"""The knobs that an advisor may name, and what one machine allows for each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
 
-from autoosd.knobs import catalog
+from autoosd.change import PARAMETER_PREFIX, Change
+from autoosd.host import topology
+from autoosd.host.data import packaged_toml
+from autoosd.knobs import related, tunables
 from autoosd.knobs.catalog import entries
-from autoosd.knobs.domain import Choices, Domain, Knob
-from autoosd.knobs.kind import KernelFacts
+from autoosd.knobs.domain import Choices, Domain, Knob, Processors, Range, Text, common, parse
+from autoosd.knobs.kind import MOST_DEVICES, KernelFacts, matches_any
+from autoosd.knobs.kinds import runtime_kind_of
 from autoosd.knobs.kinds.kconfig import knob_of
+from autoosd.knobs.tunables import DEVICE, Tunable
+
+# The first processor has to do the work that these take off the others.
+_NOT_THE_FIRST = ("cmdline:isolcpus", "cmdline:nohz_full")
 
 
-def runtime_values() -> dict[str, str]:
-    """Read the runtime knobs that this machine has."""
-    return catalog.runtime_values()
+class Space(NamedTuple):
+    """What one machine offers."""
+
+    values: dict[str, str]  # of its runtime knobs
+    domains: dict[str, str]  # of those, and of the table's boot parameters, as domain.py writes them
 
 
-def domains() -> dict[str, str]:
-    """Return what this machine allows for each knob."""
-    return {}
+def discover(name: str, root: Path = Path("/")) -> Knob | None:
+    """Return a runtime knob of this machine, with as much of its row's domain as is allowed."""
+    knob, row = runtime_kind_of(name).discover(name, KernelFacts(root=root)), tunables.find(name)
+    if not (knob and row):
+        return knob
+    domain = common(_on_this_machine(row, root), knob.domain)
+    if row.limit and knob.value.isdigit():
+        domain = common(domain, Range(low=int(knob.value)))
+    return replace(knob, domain=domain, help=row.help)
+
+
+def _on_this_machine(row: Tunable, root: Path) -> Domain:
+    domain = row.values
+    if isinstance(domain, Processors):
+        online = topology.online_processors(root)
+        return replace(domain, online=online - {0} if row.knob in _NOT_THE_FIRST else online)
+    if row.memory and (memory := topology.memory_bytes(root)):
+        share, unit = row.memory
+        return common(domain, Range(high=int(memory * share / unit)))
+    return domain
+
+
+def _runtime_knobs(row: Tunable, root: Path) -> Iterator[Knob]:
+    """Yield a row's knob for all devices, and for each one if there are several."""
+    if for_all := discover(row.name, root):
+        yield for_all
+    if DEVICE in row.knob:
+        kind = runtime_kind_of(row.knob)
+        before, after = row.knob.removeprefix(kind.prefix).split(DEVICE)
+        devices = kind.devices(before, after, root)
+        if len(devices) > 1 or not for_all:
+            found = (discover(row.knob.replace(DEVICE, device), root) for device in devices)
+            yield from islice(filter(None, found), MOST_DEVICES)
+
+
+def read(root: Path = Path("/")) -> Space:
+    """Look at every row of the table on this machine."""
+    found = Space({}, {})
+    for row in tunables.table().values():
+        if row.knob.startswith(PARAMETER_PREFIX):
+            found.domains[row.knob] = _on_this_machine(row, root).spec
+            continue
+        for knob in _runtime_knobs(row, root):
+            found.values[knob.name], found.domains[knob.name] = knob.value, knob.domain.spec
+    return found
+
+
+def shared(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
+    """Return the domains that hold on two machines. A machine that has told of none is left out."""
+    if not (first and second):
+        return dict(first or second)
+    both = (name for name in first if name in second)
+    return {name: common(parse(first[name]), parse(second[name])).spec for name in both}
 
 
 def knobs(
-    kernel: KernelFacts, runtime: Mapping[str, str] | None, domains: Mapping[str, Domain]
+    kernel: KernelFacts,
+    runtime: Mapping[str, str] | None,
+    narrowed: Mapping[str, Domain],
+    inherited: Sequence[Change] = (),
 ) -> dict[str, Knob]:
-    """Return the knobs of every kind, by name. `runtime` is None without a machine to look at."""
+    """Return the knobs of every kind by name, with the values that they have under `inherited`.
+
+    `runtime` has stock's values, or is None without a machine to look at.
+    """
     found = {name: knob_of(option) for name, option in kernel.options.items()}
-    for entry in entries().values():
-        change = entry.change()
-        if not change.is_symbol and (
-            change.is_parameter or runtime is None or change.knob in runtime
-        ):
-            value, domain = (runtime or {}).get(change.knob, ""), Choices((change.new,))
-            found[change.knob] = Knob(
-                change.knob, value, domains.get(change.knob, domain), entry.why
-            )
+    for knob in (*_parameters(kernel), *_values(kernel, runtime)):
+        found[knob.name] = replace(knob, domain=narrowed.get(knob.name, knob.domain))
+    for change in inherited:
+        if not change.is_symbol and change.knob in found:
+            found[change.knob] = replace(found[change.knob], value=change.new)
     return found
+
+
+def _parameters(kernel: KernelFacts) -> Iterator[Knob]:
+    """Yield the catalog's parameters, the documented ones, then the table's. The later ones win."""
+    listed: dict[str, Knob] = {}
+    for change in (entry.change() for entry in entries().values() if entry.can_act(kernel.config)):
+        if change.is_parameter:
+            name = related.plain(change.knob)
+            earlier = listed[name].domain.levels() if name in listed else []
+            listed[name] = Knob(change.knob, "", Choices((*earlier, change.new)), change.reason)
+    yield from listed.values()
+    unadvised = packaged_toml("knobs/policy.toml")["cmdline"]["unadvised"].split()
+    for name, text in kernel.tree.parameters.items():
+        if not matches_any(name.replace("-", "_"), unadvised):
+            known = listed.get(related.plain(PARAMETER_PREFIX + name))
+            yield Knob(known.name if known else PARAMETER_PREFIX + name, "", Text(), text)
+    for row in tunables.table().values():
+        if row.knob.startswith(PARAMETER_PREFIX) and _can_act(row, kernel):
+            yield Knob(row.knob, "", row.values, row.help)
+
+
+def _values(kernel: KernelFacts, runtime: Mapping[str, str] | None) -> Iterator[Knob]:
+    if runtime is None:
+        rows = (row for row in tunables.table().values() if _can_act(row, kernel))
+        runtime = {row.name: "" for row in rows if not row.knob.startswith(PARAMETER_PREFIX)}
+    for name, value in runtime.items():
+        if row := tunables.find(name):
+            yield Knob(name, value, row.values, row.help)
+
+
+def _can_act(row: Tunable, kernel: KernelFacts) -> bool:
+    """Whether the kernel has what a row needs. One with an unknown config may have anything."""
+    needed = (kernel.config.get(f"CONFIG_{symbol}", "n") for symbol in row.needs.split())
+    return not kernel.config or "n" not in needed

@@ -10,8 +10,8 @@ from autoosd.agent.catalog_advisor import CatalogAdvisor, ranked
 from autoosd.build.kconfig.config import Config
 from autoosd.build.kconfig.keep import KeepList
 from autoosd.build.kconfig.tree import Menu, Resolver
-from autoosd.change import BUILD, Change, Refusal
 from autoosd.experiment import Costs, Plan
+from autoosd.change import BUILD, RUNTIME, Change, Refusal
 from autoosd.knobs import domain
 from autoosd.knobs.constraints import Constraints
 from autoosd.knobs.kinds import stage_of
@@ -63,9 +63,10 @@ def new_context(
 ) -> SearchContext:
     """Return the context of a first round. Without a resolver, no symbol is offered."""
     tree = resolver.tree(base) if resolver else Menu(title="Linux")
-    keep = KeepList(tree, base, settings.build.keep, in_use)
     policy = Policy(settings.security, tree, base)
     constraints = (constraints or Constraints()).giving_up(settings.champion.give_up)
+    keep = KeepList(tree, base, settings.build.keep, in_use, constraints.topology)
+    may_reboot = settings.campaign.stages != [RUNTIME]
     narrowed = {knob: domain.parse(spec) for knob, spec in (domains or {}).items()}
     forecaster = forecaster or Forecaster()
     return SearchContext(
@@ -73,7 +74,7 @@ def new_context(
         seed=settings.campaign.seed,
         config=base,
         tree=tree,
-        rules=Rules(keep, policy, lessons, inherited, forecaster, constraints, narrowed),
+        rules=Rules(keep, policy, lessons, inherited, forecaster, constraints, narrowed, may_reboot),
         resolver=resolver,
         stages=[stage for stage in settings.campaign.stages if resolver or stage != BUILD],
         in_use=in_use,

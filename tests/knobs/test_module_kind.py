@@ -7,7 +7,7 @@ from autoosd.cli import trying
 from autoosd.errors import KernelError
 from autoosd.fleet.hub import classes
 from autoosd.fleet.hub.database import Hub
-from autoosd.knobs import catalog, runtime
+from autoosd.knobs import runtime, space
 from autoosd.knobs.constraints import Constraints
 from autoosd.knobs.domain import Choices, Range, Text
 from autoosd.knobs.kind import KernelFacts
@@ -52,7 +52,7 @@ def world(tmp_path, root, monkeypatch):
     board, (values, world.timers) = world.board, scratch_values(monkeypatch, root)
     board.set_values, board.restore_values = values.set_values, values.restore_values
     board.keep_values = values.keep_values
-    board.runtime_values = lambda: catalog.runtime_values(root)
+    board.runtime_values = lambda: space.read(root).values
     board.constraints = lambda *stock: constraints(root)
     board.speed = lambda words: 1.1 if discover(HYSTART, root).value == "0" else 1
     return world
@@ -196,7 +196,7 @@ def test_a_fleet_tunes_it_unless_a_board_has_set_it(tmp_path, root, world, is_ad
         write_tree(root, {"etc/modprobe.d/tcp.conf": "options tcp_cubic hystart=1\n"})
     profile = PROFILE.but(
         objective="network throughput",
-        runtime=catalog.runtime_values(root),
+        runtime=space.read(root).values,
         administered=list(constraints(root).administered),
     )
     hub = Hub(tmp_path / "hub", now=Clock())

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Literal
 
+from autoosd.build.kconfig import sizing
 from autoosd.build.kconfig.config import Config, is_loss, number
 from autoosd.build.kconfig.defences import Defences
 from autoosd.build.kconfig.globs import matches
 from autoosd.build.kconfig.tree import Menu
 from autoosd.change import Change
 from autoosd.host.data import packaged_toml
+from autoosd.host.topology import Topology
 from autoosd.schema import Model
 
 Severity = Literal["block", "warn", "info"]
@@ -63,14 +65,15 @@ class KeepList:
         base: Config,
         pins: Sequence[str] = (),
         in_use: Mapping[str, str] | None = None,
+        topology: Topology | None = None,
     ) -> None:
         """Changes are judged against `base`.
 
         `in_use` has the symbols that the live machine needs, each with what needs it. It is None
-        where there are only files to go by.
+        where there are only files to go by. With its `topology`, the kernel may shrink to that.
         """
         self._defences = Defences(base, tree.hardening)
-        self._pins = " ".join(pins)
+        self._pins, self._topology = " ".join(pins), topology or Topology()
         self._in_use, self._sees_machine = in_use or {}, in_use is not None
         self._drivers = {option.knob for option in tree.walk() if option.tristate}
 
@@ -101,6 +104,9 @@ class KeepList:
             return found("block", "build.keep pins it")
         if is_loss(change) and change.knob in self._in_use:
             return found("block", f"this machine needs it for {self._in_use[change.knob]}")
+        if change.knob in sizing.SYMBOLS and self._topology.processors:
+            why = sizing.too_small(change, self._topology)
+            return found("block", why) if why else None
         if is_dispensable(change):
             return None
         for group in groups:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from autoosd.change import Change, Stage
 from autoosd.errors import InputError
 from autoosd.knobs.kind import KnobKind, Launch, RuntimeKind
-from autoosd.knobs.kinds import cmdline, kconfig, module, sysctl, sysfs
+from autoosd.knobs.kinds import cmdline, ethtool, irq, kconfig, module, sched, sysctl, sysfs
 
 KINDS: tuple[KnobKind, ...] = (
     kconfig.Symbols(),
@@ -13,6 +13,9 @@ KINDS: tuple[KnobKind, ...] = (
     sysctl.Sysctls(),
     sysfs.SysfsFiles(),
     module.ModuleParameters(),
+    sched.SchedulerValues(),
+    irq.InterruptAffinities(),
+    ethtool.CardSettings(),
 )
 RUNTIME_KINDS = tuple(kind for kind in KINDS if isinstance(kind, RuntimeKind))
 
@@ -41,6 +44,11 @@ def stage_of(change: Change) -> Stage:
 def at_stage(changes: Iterable[Change], stage: Stage) -> list[Change]:
     """Return those of the changes that take effect at this stage."""
     return [change for change in changes if stage_of(change) == stage]
+
+
+def resets_link(changes: Iterable[Change]) -> bool:
+    """Whether one of the changes may take a network link down."""
+    return any(kind_of(change.knob).resets_link for change in changes)
 
 
 def launch_of(changes: Iterable[Change]) -> Launch:

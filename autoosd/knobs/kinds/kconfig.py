@@ -12,6 +12,7 @@ from autoosd.knobs.domain import Choices, Domain, Knob, Range
 from autoosd.knobs.kind import Export, KernelFacts, KnobKind, Launch, Risk
 
 _ASSIGNMENT = re.compile(r"CONFIG_\w+=([ymn]|-?\d{1,20}|0[xX][\da-fA-F]{1,16})", re.ASCII)
+_FACTOR = 8  # by which a number may move where its Kconfig entry declares no range
 
 
 def knob_of(option: Option) -> Knob:
@@ -19,6 +20,8 @@ def knob_of(option: Option) -> Knob:
     domain: Domain = Choices(tuple(option.alternatives))
     if option.span:
         domain = Range(*option.span, in_hex=option.value.lower().startswith("0x"))
+    elif option.value.isdigit() and (now := int(option.value)):
+        domain = Range(max(now // _FACTOR, 1), now * _FACTOR)
     return Knob(option.knob, option.value, domain, option.help)
 
 

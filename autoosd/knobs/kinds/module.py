@@ -7,8 +7,9 @@ from pathlib import Path
 from autoosd.change import PARAMETER_PREFIX, Change
 from autoosd.host import cmdline, configuration
 from autoosd.host.configuration import Setting
+from autoosd.knobs.control import Control
 from autoosd.knobs.domain import Choices, Domain
-from autoosd.knobs.kind import Export, KernelFacts, Risk, RuntimeKind
+from autoosd.knobs.kind import Export, KernelFacts, Risk, FileKind
 from autoosd.knobs.kinds.cmdline import BootParameters
 
 _NAME = re.compile(r"\w+\.\w+", re.ASCII)
@@ -25,7 +26,7 @@ def _modprobe_d(changes: Sequence[Change]) -> str:
     return "".join(lines) + "# Built-in code takes them on the command line, as NAME.PARAMETER=.\n"
 
 
-class ModuleParameters(RuntimeKind):
+class ModuleParameters(FileKind):
     """The kind of writable files in /sys/module/*/parameters."""
 
     prefix = "module:"
@@ -48,7 +49,7 @@ class ModuleParameters(RuntimeKind):
     def applies_to(self, name: str, path: Path) -> bool:
         return bool(path.stat().st_mode & 0o200)  # the others are fixed once the module is loaded
 
-    def domain(self, values: Mapping[Path, str]) -> Domain:
+    def domain(self, values: Mapping[Control, str]) -> Domain:
         is_bool = set(values.values()) <= {"Y", "N"}
         return Choices(("Y", "N")) if is_bool else super().domain(values)
 
