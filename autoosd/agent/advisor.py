@@ -67,7 +67,7 @@ class SearchContext:
     @cached_property
     def knobs(self) -> Mapping[str, Knob]:
         """The knobs of every kind that may be named here, with their values, domains and help."""
-        return space.knobs(self.kernel, self.runtime, self.rules.domains)
+        return space.knobs(self.kernel, self.runtime, self.rules.domains, self.rules.inherited)
 
     def is_open(self, change: Change) -> bool:
         """Whether a change is of a tuned stage, has not been passed over, and is allowed."""

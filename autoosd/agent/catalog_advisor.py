@@ -20,7 +20,10 @@ _LEAST_PROCESSORS = 2  # that an SMP kernel can be built for
 def _workloads(context: SearchContext) -> set[str]:
     """Return the sorts of workload that the objective names, or that the user's own one shows."""
     profile = context.survey.profile if context.judge.suite == "workload" else None
-    return {*catalog.workloads(context.objective), *(evidence.workloads(profile) if profile else ())}
+    return {
+        *catalog.workloads(context.objective),
+        *(evidence.workloads(profile) if profile else ()),
+    }
 
 
 def _serving(context: SearchContext) -> dict[str, int]:

@@ -29,7 +29,7 @@ from autoosd.settings import BuildSettings
 
 _CACHED_BUILDS = 32
 _CACHED_ANSWER_BYTES = 256 << 20
-_PARSER_VERSION = 4  # raise it with each change to the parser, to discard the cached trees
+_PARSER_VERSION = 5  # raise it with each change to the parser, to discard the cached trees
 
 
 def objects_mib(cache_dir: Path) -> int:

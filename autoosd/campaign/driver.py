@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from autoosd.host.journal import Event, report
+from autoosd.knobs.kinds import resets_link
+from autoosd.machine.reboot_policy import Blocker
 from autoosd.monitor import metrics
 from autoosd.settings import Settings
 from autoosd.trial import state_machine
@@ -66,7 +68,7 @@ class Driver:
         step = state_machine.decide(campaign, trial, running, drill)
         if step in _REBOOTS and state_machine.is_trusted(trial, running, drill):
             step = self._follow_reboot_policy(step, running)
-        elif step is Step.TAKE_TURN and (blocker := self.board.policy.blocker(reboots=False)):
+        elif step is Step.TAKE_TURN and (blocker := self._turn_blocker(trial)):
             self._say_waiting(f"waiting to start a trial: {blocker.why}")
             step = Step.WAIT
         self._mark(campaign, running, step)
@@ -102,6 +104,10 @@ class Driver:
             return self._advance_trial(step, campaign, trial)
         return True
 
+    def _turn_blocker(self, trial: Trial | None) -> Blocker | None:
+        """A turn that may take a link down, and end in a reboot, waits as a reboot does."""
+        return self.board.policy.blocker(reboots=bool(trial and resets_link(trial.changes)))
+
     def _follow_reboot_policy(self, step: Step, running: Running) -> Step:
         blocker = self.board.policy.blocker()
         if not blocker and running.on_stock and not self.store.drained:
@@ -134,9 +140,10 @@ class Driver:
         )
         if step is Step.JUMP:
             return not steps.jump()
+        if step is Step.TAKE_TURN:
+            return steps.take_turn()
         actions = {
             Step.BUILD: steps.build,
-            Step.TAKE_TURN: steps.take_turn,
             Step.ARRIVE: steps.arrive,
             Step.CHECK: steps.check,
             Step.MEASURE: steps.measure,

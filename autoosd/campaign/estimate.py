@@ -138,7 +138,8 @@ def estimate(
             else:
                 spend(stage, 0, bench.boots)
             trials += 1
-    if RUNTIME in stages and trials > len(stages):  # the second round may bring a sweep
+    may_sweep = RUNTIME in stages and (settings.llm or settings.suite == "workload")
+    if may_sweep and trials > len(stages):  # from the second round on
         cost.seconds += confirmed * budget.sweep_runs * pace.screening
     for _ in range(budget.trim_trials if confirmed else 0):
         if cost.seconds < budget.hours * 3600:

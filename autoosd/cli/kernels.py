@@ -31,8 +31,8 @@ from autoosd.host import files, kernel
 from autoosd.host.accounts import Account
 from autoosd.host.arch import ARCHES, Arch, arch_named, this_arch
 from autoosd.host.journal import show_status
-from autoosd.knobs import lessons
-from autoosd.knobs.catalog import entries, runtime_values
+from autoosd.knobs import lessons, space
+from autoosd.knobs.catalog import entries
 from autoosd.knobs.constraints import Constraints
 from autoosd.knobs.kinds import stage_of
 from autoosd.machine import features, survey
@@ -173,9 +173,10 @@ def _for_this_machine(
     in_use = _in_use(settings, builder, base)
     known = lessons.load(state_dir).for_kernel(kernel.release())
     constraints = Constraints.find(kernel.command_line(), kernel.release())
+    values, domains = space.read()
     return replace(
-        search.new_context(settings, base, builder, in_use, known, constraints=constraints),
-        runtime=runtime_values(),
+        search.new_context(settings, base, builder, in_use, known, (), None, constraints, domains),
+        runtime=values,
         survey=survey.take(lambda: time.sleep(3)) if settings.llm else Survey(),
     )
 

@@ -28,7 +28,8 @@ from autoosd.doctor import Doctor, tunable_stages
 from autoosd.errors import AutoosdError
 from autoosd.host import kernel
 from autoosd.kexec import image
-from autoosd.knobs.catalog import entries, runtime_values
+from autoosd.knobs import space
+from autoosd.knobs.catalog import entries
 from autoosd.knobs.constraints import Constraints
 from autoosd.knobs.kinds import kind_of, stage_of
 from autoosd.machine import features
@@ -106,7 +107,7 @@ def _features(
     settings: Settings, stages: Sequence[Stage], stock: Config
 ) -> tuple[list[str], dict[str, str]]:
     """Return the features that the catalog may give up here, and those that it keeps, with why."""
-    live, changes = runtime_values(), []
+    live, changes = space.read().values, []
     for entry in entries().values():
         change = entry.change()
         old = stock.get(change.knob, "n") if change.is_symbol else live.get(change.knob)

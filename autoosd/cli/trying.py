@@ -19,7 +19,7 @@ from autoosd.errors import InputError, one_line
 from autoosd.experiment import Experiment
 from autoosd.host import cmdline, kernel
 from autoosd.kexec import image, parameters
-from autoosd.knobs.kind import KernelFacts
+from autoosd.knobs import space
 from autoosd.knobs.kinds import at_stage, kind_of, stage_of
 from autoosd.machine import features
 from autoosd.settings import Settings
@@ -66,7 +66,7 @@ def _with_present_value(change: Change) -> Change:
     """Check a runtime value against this machine's knob, and note the value that it has now."""
     if stage_of(change) != RUNTIME:
         return change
-    if not (knob := kind_of(change.knob).discover(change.knob, KernelFacts())):
+    if not (knob := space.discover(change.knob)):
         raise InputError(f"this kernel has no {change.knob} that can be set", "check its name")
     if (value := knob.domain.accept(change.new)) is None:
         raise InputError(f"{change.knob} cannot be {change.new}", f"give {knob.domain}")

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from autoosd.agent.advisor import SearchContext
 from autoosd.change import BOOT, BUILD, RUNTIME, STAGES, Change, Refusal, Stage
-from autoosd.knobs import catalog
+from autoosd.knobs import tunables
 from autoosd.knobs.gate import ALREADY, UNDONE
-from autoosd.knobs.kinds import stage_of
+from autoosd.knobs.kinds import at_stage, stage_of
 from autoosd.search import proposal
 from autoosd.search.proposal import Candidate
 
@@ -34,9 +34,9 @@ def carry(changes: Sequence[Change], context: SearchContext) -> Candidate:
 
 
 def missing_values(changes: Iterable[Change], present: Mapping[str, str]) -> list[Change]:
-    """Return the catalog's runtime values whose knobs are not among those that a machine has."""
-    listed = {change.knob for change in catalog.runtime_changes()}
-    return [change for change in changes if change.knob in listed and change.knob not in present]
+    """Return the table's runtime values whose knobs are not among those that a machine has."""
+    listed = (change for change in at_stage(changes, RUNTIME) if change.knob in tunables.table())
+    return [change for change in listed if change.knob not in present]
 
 
 def up_to(changes: Iterable[Change], stage: Stage) -> list[Change]:

@@ -1,15 +1,17 @@
 """Whether each of the promoted champion's changes is in effect, and if not, who overrode it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from autoosd.change import RUNTIME, Change
 from autoosd.deploy.record import Promotion
-from autoosd.host import administered, cmdline, configuration, knob_paths
+from autoosd.host import administered, cmdline, configuration
 from autoosd.host.files import read_attribute
 from autoosd.host.installation import ROOT
 from autoosd.kexec.reboot import CHAMPION_PARAMETER
-from autoosd.knobs import catalog
+from autoosd.knobs import catalog, runtime
+from autoosd.knobs.constraints import place_of
 from autoosd.knobs.kinds import launch_of, runtime_kind_of, stage_of
 from autoosd.schema import Frozen
 
@@ -37,7 +39,7 @@ def verify(promotion: Promotion, root: Path = ROOT) -> list[Finding]:
     findings = []
     for change in promotion.tuning.changes:
         if stage_of(change) == RUNTIME:
-            finding = _value(change, root)
+            finding = _value(change, root, promotion.launch.values)
         elif words := launch_of([change]).parameters:
             is_given = cmdline.parameters(" ".join(words)).items() <= parameters.items()
             finding = _parameter(change, root) if is_given else _finding(change, "not applied")
@@ -58,8 +60,8 @@ def _finding(change: Change, state: State, found: str = "") -> Finding:
     return Finding(knob=change.knob, wanted=change.new, state=state, found=found)
 
 
-def _value(change: Change, root: Path) -> Finding:
-    values = set(runtime_kind_of(change.knob).read(change.knob, root).values())
+def _value(change: Change, root: Path, among: Sequence[Change] = ()) -> Finding:
+    values = set(runtime.read_back(among or [change], root)[change.assignment])
     if values <= {change.new}:
         return _finding(change, "in effect" if values else "missing")
     found = ", ".join(sorted(values))
@@ -80,5 +82,4 @@ def _author(change: Change, root: Path) -> str:
     kind = runtime_kind_of(change.knob)
     settings = (*administered.settings(root), *kind.settings(root))
     others = {setting.knob: setting.where for setting in settings if setting.value != change.new}
-    file = knob_paths.of_path(f"/{kind.path(change.knob.removeprefix(kind.prefix))}")
-    return others.get(change.knob) or administered.overrides(file or "", others) or _UNKNOWN
+    return others.get(change.knob) or place_of(change.knob, others) or _UNKNOWN

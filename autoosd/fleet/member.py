@@ -158,6 +158,7 @@ class Member:
                 boots=lease.boots,
                 modules=lease.modules,
                 whole=lease.kind == "rollout",
+                profiled=lease.kind == "trial",
             )
             try:
                 self._station.start(request)
@@ -200,6 +201,7 @@ class Member:
         result = wire.Result(
             outcome="done", against_stock=ratios, against_baseline=_ratios(trial, "baseline")
         )
+        result.profile = trial.observation.profile
         if lease.kind == "rollout":
             constraints = self._station.machine.facts.constraints(
                 campaign.setup.cmdline, campaign.setup.stock.release

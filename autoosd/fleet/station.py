@@ -92,6 +92,8 @@ class ThisStation:
             modules=needs.wanted({*modules, *settings.build.modules}),
             in_use=live.drivers_in_use(),
             runtime=board.facts.runtime_values(),
+            domains=board.facts.domains(),
+            topology=constraints.topology,
             administered=sorted(constraints.administered),
             features=constraints.giving_up(settings.champion.give_up).in_use,
             survey=survey.take(lambda: time.sleep(_SURVEY_SECONDS)),

@@ -24,6 +24,7 @@ _PAIRS = (
     {"sysctl:vm.dirty_ratio", "sysctl:vm.dirty_bytes"},
     {"sysctl:vm.dirty_background_ratio", "sysctl:vm.dirty_background_bytes"},
 )
+_OF_A_LINK = ("queues/", "tx_queue_len", "gro_flush_timeout", "napi_defer_hard_irqs", "threaded")
 # The type and its modifiers, the path, four fields that `w` ignores, and the value.
 _TMPFILES_WRITE = re.compile(r"""w[-+!=~^$]*\s+("[^"]*"|'[^']*'|\S+)(?:\s+\S+){4}\s+(.+)""")
 _UDEV_PAIR = re.compile(r'\b([A-Z_]+)(?:\{([^{}]*)\})?\s*([=!+:-]?=)\s*e?"((?:[^"\\]|\\.)*)"')
@@ -150,7 +151,9 @@ def _udev_writes(rule: str) -> Iterator[tuple[str, str]]:
             paths = [f"/sys/block/*/{attribute.removeprefix('../')}"]
         elif key == "ATTR" and attribute == "read_ahead_kb":  # a rule for the bdi subsystem
             paths = ["/sys/block/*/queue/read_ahead_kb"]
-        elif key == "ATTR" and attribute.startswith("cpufreq/"):
+        elif key == "ATTR" and attribute.startswith(_OF_A_LINK):
+            paths = [f"/sys/class/net/{device}/{attribute}" for device in devices]
+        elif key == "ATTR" and attribute.startswith(("cpufreq/", "cpuidle/", "power/pm_qos_")):
             paths = [f"/sys/devices/system/cpu/cpu*/{attribute}"]
         for path in paths:
             if knob := knob_paths.of_path(path):

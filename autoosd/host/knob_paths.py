@@ -9,6 +9,8 @@ _SWAP_SEPARATORS = str.maketrans("./", "/.")
 _ALIASES = (
     (r"(?:class/block|block|devices/.+)/([^/]+)/queue/(.+)", r"block/\1/queue/\2"),
     (r"(?:class/block|block)/([^/]+)/bdi/read_ahead_kb", r"block/\1/queue/read_ahead_kb"),
+    (r"(?:class/net/[^/]+/device|devices/.+)/net/([^/]+)/(.+)", r"class/net/\1/\2"),
+    (r"bus/workqueue/devices/(.+)", r"devices/virtual/workqueue/\1"),
     # Neither a device's number nor a processor's tells which disk or policy is meant.
     (r"dev/block/[^/]+/queue/(.+)", r"block/*/queue/\1"),
     (r"(?:class|devices/virtual)/bdi/[^/]+/read_ahead_kb", "block/*/queue/read_ahead_kb"),

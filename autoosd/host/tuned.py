@@ -39,6 +39,11 @@ _FILES = {
         "energy_performance_preference": f"{_POLICY}/energy_performance_preference",
         "boost": f"{_POLICY}/boost",
         "energy_perf_bias": "/sys/devices/system/cpu/{device}/power/energy_perf_bias",
+        # tuned holds force_latency through a device, which has the effect of this file.
+        **dict.fromkeys(
+            ("force_latency", "pm_qos_resume_latency_us"),
+            "/sys/devices/system/cpu/{device}/power/pm_qos_resume_latency_us",
+        ),
         "min_perf_pct": "/sys/devices/system/cpu/intel_pstate/min_perf_pct",
         "max_perf_pct": "/sys/devices/system/cpu/intel_pstate/max_perf_pct",
         "no_turbo": "/sys/devices/system/cpu/intel_pstate/no_turbo",
@@ -49,6 +54,7 @@ _FILES = {
         "readahead_multiply": "/sys/block/{device}/queue/read_ahead_kb",
         "scheduler_quantum": "/sys/block/{device}/queue/iosched/quantum",
     },
+    "selinux": {"avc_cache_threshold": "/sys/fs/selinux/avc/cache_threshold"},
     "net": {
         "nf_conntrack_hashsize": "/sys/module/nf_conntrack/parameters/hashsize",
         "txqueuelen": "/sys/class/net/{device}/tx_queue_len",

@@ -41,7 +41,7 @@ class Constraints(Model):
         """
         places = dict.fromkeys(parameters, COMMAND_LINE)
         for change in runtime_changes():
-            if place := administered.overrides(_as_file(change.knob), values):
+            if place := place_of(change.knob, values):
                 places[change.knob] = place
         decided: dict[str, str] = {}
         needed: dict[str, str] = {}
@@ -91,8 +91,7 @@ class Constraints(Model):
             return why
         place = self.decided.get(related.plain(change.knob))
         if not place and stage_of(change) == RUNTIME:
-            place = administered.overrides(_as_file(change.knob), self.administered)
-            place = place or self.administered.get(f"{runtime_kind_of(change.knob).prefix}*")
+            place = place_of(change.knob, self.administered)
         if not place and change.is_parameter:  # modprobe lets it win over modprobe.d
             place = self.administered.get(_as_file(f"module:{change.name.replace('-', '_')}"))
         if not place and change.new == "n":
@@ -105,6 +104,12 @@ class Constraints(Model):
             if name in self.in_use:
                 return f"it gives up {features.describe(name)}, and {self.in_use[name]}"
         return None
+
+
+def place_of(knob: str, places: Mapping[str, str]) -> str | None:
+    """Return where a runtime knob is set. `PREFIX*` among the places stands for a whole kind."""
+    whole_kind = f"{runtime_kind_of(knob).prefix}*"
+    return administered.overrides(_as_file(knob), places) or places.get(whole_kind)
 
 
 def _as_file(knob: str) -> str:

@@ -65,5 +65,5 @@ class MaskFile(File):
 def read_value(path: Path) -> str:
     """Read a value from /proc or /sys. Of a list of choices, it is the one in brackets."""
     text = " ".join((files.read_attribute(path) or "").split())
-    chosen = re.search(r"\[(.+)\]|\((\w+)\)", text)
-    return (chosen[1] or chosen[2]) if chosen else text
+    chosen = re.search(r"\[(.+)\]", text) or re.fullmatch(r"[\w ]*\((\w+)\)[\w ]*", text)
+    return chosen[1] if chosen else text

@@ -1,4 +1,4 @@
-"""Reads from a workload's profile what sort of workload it is, and which knobs bear on its costs."""
+"""Reads from a profile what sort of workload it shows, and which knobs bear on its costs."""
 
 import re
 

@@ -49,7 +49,9 @@ class _UndoFile:
         self._values[:0] = (control.undo_line(old) for control, old in old_values.items())
         # With no timer, this boot ends in a reboot anyway.
         links = (control.link() for control in old_values if self._undo_after is not None)
-        self._links += (f"link {path} - - - - 1" for path in links if path and read_value(path) == "1")
+        self._links += (
+            f"link {path} - - - - 1" for path in links if path and read_value(path) == "1"
+        )
         _write_lines([*self._values, *dict.fromkeys(self._links)])
         if is_first and self._undo_after is not None:
             _start_timer(self._undo_after)

@@ -25,7 +25,9 @@ class Space(NamedTuple):
     """What one machine offers."""
 
     values: dict[str, str]  # of its runtime knobs
-    domains: dict[str, str]  # of those, and of the table's boot parameters, as domain.py writes them
+    domains: dict[
+        str, str
+    ]  # of those, and of the table's boot parameters, as domain.py writes them
 
 
 def discover(name: str, root: Path = Path("/")) -> Knob | None:
@@ -52,14 +54,14 @@ def _on_this_machine(row: Tunable, root: Path) -> Domain:
 
 def _runtime_knobs(row: Tunable, root: Path) -> Iterator[Knob]:
     """Yield a row's knob for all devices, and for each one if there are several."""
-    if for_all := discover(row.name, root):
+    if for_all := discover(row.name, root=root):
         yield for_all
     if DEVICE in row.knob:
         kind = runtime_kind_of(row.knob)
         before, after = row.knob.removeprefix(kind.prefix).split(DEVICE)
         devices = kind.devices(before, after, root)
         if len(devices) > 1 or not for_all:
-            found = (discover(row.knob.replace(DEVICE, device), root) for device in devices)
+            found = (discover(row.knob.replace(DEVICE, device), root=root) for device in devices)
             yield from islice(filter(None, found), MOST_DEVICES)
 
 

@@ -1,7 +1,5 @@
 """Where a machine's time went while its workload ran. profiler.py measures it."""
 
-from collections.abc import Mapping
-
 from autoosd.schema import Frozen
 
 _SYMBOLS_IN_A_SUMMARY = 8
@@ -92,7 +90,7 @@ class WorkloadProfile(Frozen):
             if abs(new.get(name, 0) - old.get(name, 0)) > max(old.get(name, 0) / 10, 0.5)
         ]
 
-    def _figures(self) -> Mapping[str, float]:
+    def _figures(self) -> dict[str, float]:
         return {
             **{f"% of time, {TIMES.get(key, key)}": 100 * s for key, s in self.time.items()},
             "us that a woken task waits": self.wakeup_microseconds or 0,

@@ -22,12 +22,15 @@ class Survey(Model):
     hot_spots: list[str] = []  # the profile's summary
     profile: WorkloadProfile | None = None
 
+    def with_profile(self, profile: WorkloadProfile | None) -> "Survey":
+        """Return it with this profile, if there is one, in place of its own."""
+        return self.but(profile=profile, hot_spots=profile.summary()) if profile else self
+
 
 def take(workload: Callable[[], object] | None) -> Survey:
     """Describe the hardware. With a `workload`, run that, and profile the machine meanwhile."""
     profile = profiler.profile(workload) if workload else None
-    summary = profile.summary() if profile else []
-    return Survey(hardware=list(_hardware()), hot_spots=summary, profile=profile)
+    return Survey(hardware=list(_hardware())).with_profile(profile)
 
 
 def _hardware() -> Iterator[str]:

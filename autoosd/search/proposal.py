@@ -10,8 +10,8 @@ from autoosd.agent.catalog_advisor import CatalogAdvisor, ranked
 from autoosd.build.kconfig.config import Config
 from autoosd.build.kconfig.keep import KeepList
 from autoosd.build.kconfig.tree import Menu, Resolver
-from autoosd.experiment import Costs, Plan
 from autoosd.change import BUILD, RUNTIME, Change, Refusal
+from autoosd.experiment import Costs, Plan
 from autoosd.knobs import domain
 from autoosd.knobs.constraints import Constraints
 from autoosd.knobs.kinds import stage_of
@@ -74,7 +74,9 @@ def new_context(
         seed=settings.campaign.seed,
         config=base,
         tree=tree,
-        rules=Rules(keep, policy, lessons, inherited, forecaster, constraints, narrowed, may_reboot),
+        rules=Rules(
+            keep, policy, lessons, inherited, forecaster, constraints, narrowed, may_reboot
+        ),
         resolver=resolver,
         stages=[stage for stage in settings.campaign.stages if resolver or stage != BUILD],
         in_use=in_use,

@@ -227,9 +227,8 @@ class Searcher:
 
     def _survey(self) -> Survey:
         """Return the survey, with the champion's profile in place of stock's once there is one."""
-        survey, best = self.target.survey, self.history.champion()
-        profile = best.observation.profile if best else None
-        return survey.but(profile=profile, hot_spots=profile.summary()) if profile else survey
+        best = self.history.champion()
+        return self.target.survey.with_profile(best.observation.profile if best else None)
 
     def _room(self) -> int:
         """Return how many more experiments the budget lets it queue."""

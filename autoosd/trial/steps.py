@@ -13,7 +13,7 @@ from autoosd.errors import AutoosdError, DiskFull, KernelError, explain
 from autoosd.host.journal import Event, report
 from autoosd.host.process import ProgramError
 from autoosd.kexec.reboot import NONCE_PARAMETER
-from autoosd.knobs.kinds import at_stage, launch_of
+from autoosd.knobs.kinds import at_stage, launch_of, resets_link
 from autoosd.machine import health_check, profiler
 from autoosd.settings import Settings, SuiteName
 from autoosd.trial import state_machine, wording
@@ -87,12 +87,12 @@ class Steps:
             return False
         return True
 
-    def take_turn(self) -> None:
-        """Measure runtime values, or stock's own, with no jump."""
+    def take_turn(self) -> bool:
+        """Measure runtime values, or stock's own, with no jump. Returns False if it reboots."""
         trial, boot_id = self.trial, self.board.booter.running().boot_id
         self.board.values.restore_values()  # the daemon may have died just after the last turn
         self._prepare()
-        role = trial.schedule[trial.measured]
+        role, healthy = trial.schedule[trial.measured], trial.before
         turn = Boot(role=role, nonce="none", origin=boot_id, jumped_at=time.time())
         turn.phase, turn.boot_id, turn.old_pstore = (
             "checking",
@@ -108,6 +108,14 @@ class Steps:
                     self.measure()
             finally:
                 self.board.values.restore_values()
+        assert healthy
+        may_be_cut_off = not turn.sample and role == "candidate" and resets_link(trial.changes)
+        if may_be_cut_off and (failures := self.board.health.health_failures(healthy)):
+            why = f"rebooting, since the card's old settings have not mended this: {failures[0]}"
+            report(Event.REBOOTING_TO_STOCK, why)
+            self.board.booter.reboot_to_stock()
+            return False
+        return True
 
     def _prepare(self) -> None:
         with self._timed("health"):

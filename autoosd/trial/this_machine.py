@@ -227,14 +227,14 @@ class _Facts:
         return snapshot.for_forecasts()
 
     def runtime_values(self) -> dict[str, str]:
-        return space.runtime_values()
+        return self._space.values
 
     def domains(self) -> dict[str, str]:
-        return self._domains
+        return self._space.domains
 
     @cached_property
-    def _domains(self) -> dict[str, str]:
-        return space.domains()
+    def _space(self) -> space.Space:
+        return space.read()
 
     def constraints(self, stock_cmdline: str, stock_release: str) -> Constraints:
         return Constraints.find(stock_cmdline, stock_release)

@@ -6,7 +6,11 @@ from tests.conftest import write_tree
 
 CPU, SCHED = "sys/devices/system/cpu", "sys/kernel/debug/sched"
 DISK = {"queue/scheduler": "[mq-deadline] none\n", "queue/read_ahead_kb": "128\n", "device/x": ""}
-CARD = {"queues/rx-0/rps_cpus": "00000000,00000000\n", "queues/rx-1/rps_cpus": "3\n", "device/x": ""}
+CARD = {
+    "queues/rx-0/rps_cpus": "00000000,00000000\n",
+    "queues/rx-1/rps_cpus": "3\n",
+    "device/x": "",
+}
 IRQS = {24: "virtio0-input.0", 25: "virtio0-input.1", 30: "ahci[0000:00:1f.2]", 31: "nvme0q1"}
 FILES = {
     "proc/meminfo": "MemTotal:        2000000 kB\n",
@@ -34,7 +38,11 @@ FILES = {
     "sys/block/vdb/queue/rotational": "1\n",
     # No real card has these names, and without a `carrier` no undo ever waits for their links.
     **{f"sys/class/net/fake{n}/{name}": text for n in range(2) for name, text in CARD.items()},
-    **{f"cards/fake{n}/{name}": text for n in range(2) for name, text in {"gro": "on", "rx": "256"}.items()},
+    **{
+        f"cards/fake{n}/{name}": text
+        for n in range(2)
+        for name, text in {"gro": "on", "rx": "256"}.items()
+    },
     **{f"cards/fake{n}/rx-usecs": "3" for n in range(2)},
 }
 # It prints what ethtool 6.1 does. Like some drivers, it rounds the microseconds down to even ones.

@@ -1,9 +1,10 @@
 """Module parameters in a made-up /sys, from their discovery to their export."""
 
+from functools import partial
+
 import pytest
 
 from autoosd.change import Change
-from autoosd.cli import trying
 from autoosd.errors import KernelError
 from autoosd.fleet.hub import classes
 from autoosd.fleet.hub.database import Hub
@@ -65,7 +66,7 @@ def try_set(ctl, root, world, monkeypatch):
     def request(state_dir, wish):
         world.next_campaign(purpose=wish.purpose, given=wish.given)
 
-    monkeypatch.setattr(trying, "KernelFacts", lambda: KernelFacts(root=root))
+    monkeypatch.setattr(space, "discover", partial(space.discover, root=root))
     monkeypatch.setattr(control, "request", request)
     world.stand_in_for_this_machine(monkeypatch)
     ctl("stop")
@@ -97,7 +98,7 @@ def test_try_measures_a_parameter_without_a_reboot_and_puts_it_back(try_set, wor
     [
         ("module:tcp_cubic.bic_scale=1", "that can be set"),
         ("module:absent.hystart=0", "that can be set"),
-        (f"{HYSTART}=often", "a whole number"),
+        (f"{HYSTART}=often", "0, 1"),
         ("module:zswap.enabled=maybe", "Y, N"),
         (HYSTART, "NAME.PARAMETER=VALUE"),
         ("module:hystart=0", "NAME.PARAMETER=VALUE"),
@@ -203,7 +204,8 @@ def test_a_fleet_tunes_it_unless_a_board_has_set_it(tmp_path, root, world, is_ad
     fleet = Fleet(hub, 4, builders=0, step=200, campaign={"kconfig": False, "cmdline": False})
     fleet.gain = lambda names: 1.1 if f"{HYSTART}=0" in names else 1
     fleet.cap(fleet=4)
-    classes.place(hub, fleet.boards[0].id, profile)
+    for board in fleet.boards:
+        classes.place(hub, board.id, profile)
     campaign = fleet.campaign()
     hub.close()
     leases = [lease for board in fleet.boards for lease in board.taken]

@@ -67,7 +67,9 @@ def test_processors_that_could_be_plugged_in_count(tmp_path):
     assert topology.read(tmp_path) == Topology(processors=128, nodes=3)
 
 
-@pytest.mark.parametrize("grown", [Topology(processors=8, nodes=1), Topology(processors=4, nodes=2)])
+@pytest.mark.parametrize(
+    "grown", [Topology(processors=8, nodes=1), Topology(processors=4, nodes=2)]
+)
 def test_a_champion_is_ruled_out_on_a_machine_that_has_grown(grown):
     changes = [Change.parse("CONFIG_NR_CPUS=4"), Change.parse("CONFIG_NUMA=n")]
 
@@ -104,7 +106,10 @@ def advised(here):
     [
         ({"rates": {"squeezes": 40}}, "net.core.netdev_budget"),
         ({"rates": {"reclaim_stalls": 3}}, "vm.watermark_scale_factor"),
-        ({"symbols": [HotSymbol(name="tcp_get_metrics", share=0.02)]}, "net.ipv4.tcp_no_metrics_save"),
+        (
+            {"symbols": [HotSymbol(name="tcp_get_metrics", share=0.02)]},
+            "net.ipv4.tcp_no_metrics_save",
+        ),
     ],
 )
 def test_the_catalog_takes_first_what_the_profile_calls_for(figures, knob):

@@ -75,7 +75,13 @@ def test_the_machine_narrows_each_domain(root):
         "ethtool:*/rx-usecs": ("3", "0..500"),
     }
     assert {name: (values[name], domains[name]) for name in expected} == expected
-    absent = ["irq:*", "irq:nvme0q1", "ethtool:*/rx-gro-hw", "ethtool:*/rx-frames", "sched:nr_migrate"]
+    absent = [
+        "irq:*",
+        "irq:nvme0q1",
+        "ethtool:*/rx-gro-hw",
+        "ethtool:*/rx-frames",
+        "sched:nr_migrate",
+    ]
     assert values.keys().isdisjoint(absent)
     assert domains["cmdline:isolcpus"] == "cpus 1-3"
 
@@ -131,7 +137,11 @@ def test_a_card_is_left_alone_where_no_reboot_is_allowed(root):
 @pytest.mark.parametrize(
     ("file", "text", "assignment"),
     [
-        ("etc/systemd/system/multi-user.target.wants/irqbalance.service", "", "irq:virtio0-input.0=1"),
+        (
+            "etc/systemd/system/multi-user.target.wants/irqbalance.service",
+            "",
+            "irq:virtio0-input.0=1",
+        ),
         ("etc/systemd/network/1.link", "[Link]\nRxBufferSize=512\n", "ethtool:fake0/rx-ring=1024"),
         ("etc/network/interfaces", "iface a\n post-up ethtool -K a gro on", "ethtool:*/rx-gro=off"),
         ("etc/sysfs.conf", "class/net/fake0/queues/rx-0/rps_cpus = f", f"{RPS}=1"),
@@ -170,7 +180,9 @@ def test_each_kind_is_set_read_back_and_undone_by_the_timers_shell_alone(root, m
 
 
 def test_one_devices_value_wins_over_that_for_all(root):
-    both = changes("sysfs:block/vda/queue/read_ahead_kb=64", "sysfs:block/*/queue/read_ahead_kb=512")
+    both = changes(
+        "sysfs:block/vda/queue/read_ahead_kb=64", "sysfs:block/*/queue/read_ahead_kb=512"
+    )
     runtime.apply(both, None, root)
     assert list(runtime.read_back(both, root).values()) == [["64"], ["512"]]
     runtime.undo()

@@ -16,7 +16,7 @@ from autoosd.build.kernels import Kernels
 from autoosd.change import Change
 from autoosd.errors import KernelError
 from autoosd.host import installation, kernel, process
-from autoosd.knobs import catalog
+from autoosd.knobs import space
 from autoosd.machine import health, reboot_policy
 from autoosd.machine.reboot_policy import Blocker
 from autoosd.settings import Settings
@@ -167,7 +167,7 @@ def values(fake, tmp_path, monkeypatch):
     part, timers = scratch_values(monkeypatch, tmp_path)
 
     def state():
-        now = sorted(catalog.runtime_values(tmp_path).items() - OLD.items())
+        now = sorted(space.read(tmp_path).values.items() - OLD.items())
         return [Change(knob=knob, new=new).setting for knob, new in now], next(iter(timers), None)
 
     return SimpleNamespace(

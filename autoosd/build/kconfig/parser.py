@@ -17,6 +17,7 @@ import kconfiglib
 from autoosd.build.kconfig.config import Config, lines, of_lines
 from autoosd.build.kconfig.tree import Menu, Option
 from autoosd.errors import InputError
+from autoosd.host.files import read_attribute
 
 _HELP_LIMIT = 300
 # Thousands of drivers, file systems and protocols are off. Only these are worth turning on.
@@ -28,6 +29,8 @@ _ABOUT_SECURITY = re.compile(
     r"|security|information leak|privilege escalation",
     re.IGNORECASE,
 )
+# An entry is indented by one tab, and the rest of its text by more.
+_DOCUMENTED = re.compile(r"^\t([a-z][\w.-]*)(?![\w.<-])=?(.*(?:\n(?:\t\t.*)?$)*)", re.M | re.A)
 _CONDITIONAL_DEPENDENCY = re.compile(r"(\s*depends\s+on\s+)([^#]+?)\s+if\s+([^#]+?)\s*(?:#.*)?\s*")
 
 
@@ -139,6 +142,13 @@ def _hardening(tree: Path, arch: str) -> Config:
     return wanted
 
 
+def documented_parameters(tree: Path) -> dict[str, str]:
+    """Return the boot parameters of the tree's documentation, each with the start of its text."""
+    text = read_attribute(tree / "Documentation/admin-guide/kernel-parameters.txt") or ""
+    found = _DOCUMENTED.findall(f"\t{text}")
+    return {name: " ".join(words.split())[:_HELP_LIMIT] for name, words in found}
+
+
 def main(config_path: str) -> None:
     """Print the tree under a config as JSON. Kbuild's variables must be in the environment."""
     try:
@@ -147,7 +157,12 @@ def main(config_path: str) -> None:
         hardening = _hardening(Path(kconfig.srctree), os.environ.get("SRCARCH", ""))
     except (kconfiglib.KconfigError, OSError, InputError) as error:
         sys.exit(" ".join(str(error).split()))
-    print(_fill(Menu(title="Linux", hardening=hardening), kconfig.top_node.list).dump_json())
+    parameters = documented_parameters(Path(kconfig.srctree))
+    print(
+        _fill(
+            Menu(title="Linux", hardening=hardening, parameters=parameters), kconfig.top_node.list
+        ).dump_json()
+    )
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ class Menu(Model):
     options: list[Option] = []
     menus: list["Menu"] = []
     hardening: Config = {}  # in the top menu: what the tree's hardening.config files ask for
+    parameters: dict[str, str] = {}  # there too: the documented boot parameters, with their help
 
     def walk(self) -> Iterator[Option]:
         """Yield the options of this menu, and then those of every menu below it."""

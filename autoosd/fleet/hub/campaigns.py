@@ -141,6 +141,8 @@ def latest_champion(hub: Hub, db: Connection, key: str) -> tuple[int, Campaign, 
 
 def _size(trial: Trial, boards: int, bench: BenchSettings) -> tuple[int, int]:
     """Return on how many boards it runs, and with how many boots of each kernel on each."""
+    if trial.experiment.purpose == "point":
+        return 1, 1
     boards = max(boards, LEAST_BOARDS)
     if trial.experiment.is_screened:
         wanted = min(boards, bench.screen_boots)
@@ -157,6 +159,8 @@ def _screen(trial: Trial, done: Mapping[int, wire.Result], margin_percent: float
 
 
 def _judge(trial: Trial, done: Mapping[int, wire.Result], margin_percent: float) -> None:
+    if trial.experiment.purpose != "point":
+        trial.observe(profile=next((r.profile for r in done.values() if r.profile), None))
     if trial.experiment.is_screened:
         _screen(trial, done, margin_percent)
         trial.end("measured")

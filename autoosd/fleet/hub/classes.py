@@ -17,6 +17,7 @@ from autoosd.fleet.hub.hearing import ABSENT_SECONDS, Hearing
 from autoosd.fleet.hub.leases import HELD
 from autoosd.fleet.hub.tables import classes, devices, operations, tasks
 from autoosd.fleet.protocol import wire
+from autoosd.knobs import space
 from autoosd.knobs.lessons import Book, Lesson, repeated
 
 
@@ -61,6 +62,8 @@ def _merged(db: Connection, key: str, known: wire.Profile, new: wire.Profile) ->
         kinds=max(known.kinds, new.kinds, key=len),
         in_use=new.in_use | known.in_use,
         features=known.features | new.features,
+        domains=space.shared(new.domains, known.domains),
+        topology=known.topology | new.topology,
         administered=sorted({*known.administered, *new.administered})[:MOST_NAMES],
     )
 

@@ -15,6 +15,7 @@ from autoosd.fleet.hub.jobs import Queue
 from autoosd.fleet.protocol.wire import Profile
 from autoosd.knobs.constraints import Constraints
 from autoosd.machine.forecast import Forecaster
+from autoosd.machine.survey import Survey
 from autoosd.search.history import Budget, BuildAhead, Finish, Learn, Propose, Start, Step
 from autoosd.search.next import next_experiments
 from autoosd.search.searcher import Configs, Searcher, Target, Update
@@ -69,18 +70,25 @@ class ClassSearch:
             self.record.baseline = self.queue.build(base, self.record.modules).key
             symbols = self.queue.symbols(base, profile.in_use)
         values = dict.fromkeys(profile.administered, "the boards' configuration")
+        constraints = Constraints.of(profile.features, values, profile.cmdline)
         return Target(
             objective=profile.objective,
             stages=profile.kinds,
             stock_config=stock,
             baseline=self.record.baseline if self.can_build else None,
             keep=live.reasons(profile.in_use, symbols),
-            constraints=Constraints.of(profile.features, values, profile.cmdline),
+            constraints=constraints.but(topology=profile.topology),
             forecaster=Forecaster(profile.context, symbols, administered=profile.administered),
             runtime=profile.runtime,
-            survey=profile.survey,
+            domains=profile.domains,
+            survey=self._survey(),
             suite=profile.suite,
         )
+
+    def _survey(self) -> Survey:
+        """A board's own survey is of a few seconds of any work, so a trial's replaces it."""
+        profiles = (trial.observation.profile for trial in self.record.trials)
+        return self.profile.survey.with_profile(next(filter(None, profiles), None))
 
     def _take(self, step: Step, target: Target) -> Update:
         queue, record = self.queue, self.record

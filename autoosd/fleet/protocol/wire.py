@@ -8,7 +8,9 @@ from autoosd.bench.metrics import Shift
 from autoosd.build.builder import Toolchain
 from autoosd.build.jobs import Question
 from autoosd.change import Change, Stage
+from autoosd.host.topology import Topology
 from autoosd.knobs.lessons import Lesson
+from autoosd.machine.profile import WorkloadProfile
 from autoosd.machine.snapshot import Snapshot
 from autoosd.machine.survey import Survey
 from autoosd.schema import Model
@@ -52,6 +54,8 @@ class Profile(Model):
     modules: list[str] = []
     in_use: dict[str, str] = {}
     runtime: dict[str, str] = {}
+    domains: dict[str, str] = {}  # what its hardware allows for each knob
+    topology: Topology = Topology()
     administered: list[str] = []
     features: dict[str, str] = {}  # those in use, each with what uses it
     context: Snapshot = Snapshot()
@@ -106,6 +110,7 @@ class Result(Model):
     against_baseline: list[float] = []
     lessons: list[Lesson] = []  # the culprits with which the board has repeated its failure
     metrics: list[Shift] = []  # against stock
+    profile: WorkloadProfile | None = None  # of the candidate
 
 
 class Claim(Model):

@@ -128,7 +128,9 @@ class CardSettings(RuntimeKind):
         return True  # a driver may make its queues and interrupts anew
 
     def domain(self, values: Mapping[Control, str]) -> Domain:
-        sized = [c for c in values if isinstance(c, _CardSetting) and c.setting.option in ("-g", "-l")]
+        sized = [
+            c for c in values if isinstance(c, _CardSetting) and c.setting.option in ("-g", "-l")
+        ]
         return Range(1, min(int(control.shown()[0]) for control in sized)) if sized else Text()
 
     def settings(self, root: Path) -> Iterator[Setting]:

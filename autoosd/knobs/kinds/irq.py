@@ -11,7 +11,7 @@ from autoosd.host.configuration import Setting
 from autoosd.knobs.control import Control, File
 from autoosd.knobs.kind import MOST_DEVICES, Export, RuntimeKind
 
-# The kernel keeps the interrupts of disks' queues where they are. The others are too rare to matter.
+# The kernel keeps the interrupts of disks' queues where they are. The others are too rare.
 _NOT_LISTED = re.compile(
     r"nvme|-req\.|-request|sas|^timer$|^acpi$|^rtc|^i8042$|-config$|PME|aerdrv|pciehp|^dmar", re.I
 )
@@ -44,7 +44,9 @@ class InterruptAffinities(RuntimeKind):
         listed = (names for _, names in _actions(root) if not _NOT_LISTED.search(names))
         found = {re.sub(r"[^\w.:-]+", "*", names, flags=re.ASCII) for names in listed}
         if len(found) > MOST_DEVICES:  # one name then stands for all the queues of a card
-            found = {re.sub(r"(?<=[a-z.-])\d+(?=\*|$)", "*", name).replace("**", "*") for name in found}
+            found = {
+                re.sub(r"(?<=[a-z.-])\d+(?=\*|$)", "*", name).replace("**", "*") for name in found
+            }
         return sorted(found)
 
     def settings(self, root: Path) -> Iterator[Setting]:

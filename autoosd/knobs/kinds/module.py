@@ -9,7 +9,7 @@ from autoosd.host import cmdline, configuration
 from autoosd.host.configuration import Setting
 from autoosd.knobs.control import Control
 from autoosd.knobs.domain import Choices, Domain
-from autoosd.knobs.kind import Export, KernelFacts, Risk, FileKind
+from autoosd.knobs.kind import Export, FileKind, KernelFacts, Risk
 from autoosd.knobs.kinds.cmdline import BootParameters
 
 _NAME = re.compile(r"\w+\.\w+", re.ASCII)

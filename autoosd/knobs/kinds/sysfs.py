@@ -46,7 +46,9 @@ class SysfsFiles(FileKind):
         )
 
     def _tmpfiles(self, changes: Sequence[Change]) -> str:
-        for_all = (self.written(change) for change in changes if change.name not in _SOLID_DISKS_ONLY)
+        for_all = (
+            self.written(change) for change in changes if change.name not in _SOLID_DISKS_ONLY
+        )
         return "".join(f"w- {path} - - - - {text}\n" for path, text in for_all)
 
     def path(self, name: str) -> str:
