@@ -46,6 +46,7 @@ class Plan(Model):
     package: str | None = None  # a .deb
     vendor_config: str | None = None
     cmdline: str = ""  # more of the stock command line
+    qemu: list[str] = []  # more of QEMU's options, as for further processors or cards
     full: bool = True  # otherwise only boot parameters are tuned, with no screening
     earlier_trials: int = 0  # those of the quick run that this one goes on from
     trials: int = 3

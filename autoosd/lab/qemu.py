@@ -112,6 +112,7 @@ def command_line(
         *(_uefi_boot(run_dir, login) if plan.distribution else _direct_boot(run_dir, plan, login)),
         *("-netdev", network, "-device", "virtio-net-pci,netdev=net"),
         *("-device", "virtio-serial-pci"),
+        *plan.qemu,
     ]
 
 
