@@ -15,8 +15,9 @@ before is reported as cached.
 
 import argparse
 import json
+import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from autoosd.agent.llm.question import compact, tokens
 from autoosd.host import files
 from benchmarks.running import say
 
-POLL_SECONDS = 0.5
+POLL_SECONDS = 0.1
 
 
 def parts(request):
@@ -55,6 +56,11 @@ def as_text(request, earlier):
     return "A new conversation.\n\n" + "\n\n".join(sections) + "\n"
 
 
+def store(folder, number, request, earlier=None):
+    files.write_text(folder / f"{number:03}.request.json", json.dumps(request, indent=1))
+    files.write_text(folder / f"{number:03}.request.txt", as_text(request, earlier))
+
+
 def as_message(reply, request, number):
     if "tools" not in request:
         return {"role": "assistant", "content": json.dumps(reply)}
@@ -78,6 +84,19 @@ class Relay(HTTPServer):
         self.folder, self.waits, self.differing = folder, waits, []
         self._requests = []
 
+    @contextmanager
+    def running(self):
+        """Serve in a thread during the block."""
+        thread = threading.Thread(target=self.serve_forever, args=[POLL_SECONDS])
+        thread.start()
+        try:
+            yield self
+        finally:
+            self.waits = False
+            self.shutdown()
+            self.server_close()
+            thread.join()
+
     def answer(self, request):
         """The completion, or None if there is no reply and none is waited for."""
         if self._requests[-1:] != [request]:  # or else the client has lost patience, and asks again
@@ -85,8 +104,7 @@ class Relay(HTTPServer):
         number, earlier = len(self._requests), next(iter(self._requests[-2:-1]), None)
         stored, reply = (self.folder / f"{number:03}.{name}.json" for name in ("request", "reply"))
         if not reply.exists():
-            files.write_text(stored, json.dumps(request, indent=1))
-            files.write_text(stored.with_suffix(".txt"), as_text(request, earlier))
+            store(self.folder, number, request, earlier)
         elif stored.exists() and json.loads(stored.read_text())["messages"] != request["messages"]:
             self.differing.append(number)
             say(f"request {number} is not the one that {reply.name} answered")

@@ -195,11 +195,15 @@ class Conversation:
         spare = min(left, window) - size - _SUBMISSION_TOKENS - _SLACK
         transcript.must_submit = spare < 0 or transcript.calls_left <= 1
         calls = 1 if transcript.must_submit else transcript.calls_left
+        # A cached result is paid for once, and then needs as much in reserve for a miss.
+        spare = spare // 2 if turn.was_cached else min(spare, _LONGEST_RESULTS)
         turn.remark = ("" if turn.calls else "Call a tool. ") + _remark(calls, spare)
 
 
 def _remark(calls: int, spare: int | None) -> str:
     if calls == 1:
         return "Your next reply is the last, and must call `submit`."
-    room = "" if spare is None else f", and about {max(spare // 100, 1) * 100} tokens of results"
+    room = ", and fewer if the results are long"
+    if spare is not None:
+        room = f", and about {max(spare // 100, 1) * 100} tokens of results"
     return f"You have at most {calls} more replies{room}."

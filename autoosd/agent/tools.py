@@ -1,6 +1,7 @@
 """The tools of a conversation. They only read, and each returns lines for the model."""
 
 import difflib
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,8 +20,9 @@ from autoosd.knobs.domain import Choices, Knob
 from autoosd.knobs.kinds import stage_of
 from autoosd.machine.profile import WorkloadProfile
 
-_MOST_NAMES, _MOST_MATCHES = 150, 80
+_MOST_NAMES, _MOST_MATCHES = 150, 24
 _PATTERN = re.compile(r"[\w:./*@+-]{2,160}", re.ASCII)
+_COMMON_VALUES = ("0", "1", "off")  # to find what locks a knob whose values are not known
 _LOG_LINES = 30
 _MOST_SIDE_EFFECTS = 30
 _CLASSES = {
@@ -110,7 +112,7 @@ class Toolbox:
             if not (found := self._matching(pattern.partition("=")[0].strip())):
                 yield self._unknown(pattern)
             elif len(found) > _MOST_MATCHES:
-                yield f"{pattern} matches {len(found)} knobs. Narrow it."
+                yield from self._overview(pattern, found)
             else:
                 names += found
         names = list(dict.fromkeys(names))[: 2 * _MOST_NAMES]
@@ -130,6 +132,22 @@ class Toolbox:
             if with_help and (knob := self.context.knobs.get(name)):
                 option = self.context.kernel.options.get(name)
                 yield Published(f"  {option.prompt}. {knob.help}" if option else f"  {knob.help}")
+
+    def _overview(self, pattern: str, names: Sequence[str]) -> Iterator[str]:
+        """Of many knobs, name only those that are worth a closer look."""
+        context = self.context
+        symbols = (name for name in names if context.config.get(name) == "y")
+        can_go = (
+            name.removeprefix(SYMBOL_PREFIX)
+            for name in symbols
+            if not self._is_fixed(name)
+            and not context.rules.objection(Change(knob=name, old="y", new="n"))
+        )
+        yield f"{pattern} matches {len(names)} knobs."
+        if shown := list(itertools.islice(can_go, _MOST_NAMES)):
+            yield Published(f"  Symbols that are on, and not locked: {' '.join(shown)}")
+        if others := [name for name in names if not name.startswith(SYMBOL_PREFIX)]:
+            yield f"  {' '.join(others[:_MOST_NAMES])}"
 
     def _matching(self, pattern: str) -> list[str]:
         context = self.context
@@ -180,7 +198,7 @@ class Toolbox:
 
     def _lock(self, knob: Knob) -> str:
         rules, domain = self.context.rules, knob.domain
-        values = domain.values if isinstance(domain, Choices) else domain.levels() or ["1"]
+        values = domain.values if isinstance(domain, Choices) else domain.levels() or _COMMON_VALUES
         moves = [Change(knob=knob.name, old=knob.value, new=v) for v in values if v != knob.value]
         objections = {move.new: why for move in moves if (why := rules.objection(move))}
         if not objections:

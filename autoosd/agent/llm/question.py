@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
 from autoosd.errors import AutoosdError
@@ -16,6 +16,7 @@ _PIECE = re.compile(r" ?[A-Z]?[a-z]{1,6}| ?[A-Z]{1,2}|[ -~]|\n")
 _CHAT_TEMPLATE_TOKENS = 32
 
 
+@lru_cache(maxsize=64)  # a conversation is sized again and again
 def tokens(text: str) -> int:
     """Estimate the tokens of a text. This errs high, since a board has no tokenizer."""
     rest, pieces = _PIECE.subn("", text)

@@ -1,0 +1,148 @@
+"""The catalog, the walk and the conversation on one budget, on the quick suite and on nginx.
+
+Each arm is a campaign on a new Debian board in the lab, under QEMU's instruction counting, with
+the same trials, builds and boots. Its exchanges with the model are kept in EXCHANGES/WORKLOAD-ARM,
+in the form that benchmarks/relay.py describes. The model is reached in one of three ways:
+
+    --llm-url URL    an endpoint on loopback, with --llm-model
+    (neither)        through the relay, which waits for reply files in those folders
+    --replay         from the replies that those folders have, in their order
+
+Finished arms are kept under the lab's folder. An interrupted one starts again, with its replies.
+
+    sudo .venv/bin/python -m benchmarks.advisors EXCHANGES
+"""
+
+import argparse
+import json
+import shlex
+from contextlib import ExitStack
+from pathlib import Path
+
+from autoosd.bench.verdict import compare
+from autoosd.cli.output import table
+from autoosd.host import files
+from autoosd.lab.lab import Lab, check_host
+from autoosd.lab.plan import Plan
+from autoosd.lab.rig import Watch
+from autoosd.search.champion import champion, ratio_of
+from autoosd.settings import CACHE_DIR
+from autoosd.trial.records import Trial
+from benchmarks import headline
+from benchmarks.relay import Relay, store
+from benchmarks.running import exit_with, kept, say
+
+ARMS = ("catalog", "walk", "conversation")
+WORKLOADS = {"quick": "", "nginx": "cp /root/nginx.toml /etc/autoosd/conf.d/"}
+EXCHANGES = """
+import json
+from autoosd.agent.llm.ledger import Ledger
+from autoosd.settings import STATE_DIR
+print(json.dumps([exchange.dump() for exchange in Ledger(STATE_DIR).exchanges()]))
+"""
+
+
+def plan_of(arguments, arm, url):
+    # Trims would spend builds on what no advisor has chosen.
+    lines = [f"campaign.builds = {arguments.builds}", "campaign.trim_trials = 0"]
+    if arm != "catalog":
+        lines += [f'llm.method = "{arm}"', "llm.timeout_seconds = 14000"]
+    return Plan(
+        trials=arguments.trials,
+        seed=arguments.seed,
+        set=lines,
+        llm_url=url,
+        llm_model=arguments.llm_model,
+    )
+
+
+def run_arm(arguments, lab, workload, arm):
+    folder, url, relay = arguments.exchanges / f"{workload}-{arm}", None, None
+    with ExitStack() as stack:
+        if arm != "catalog" and not (url := arguments.llm_url):
+            relay = stack.enter_context(Relay(folder, waits=not arguments.replay).running())
+            url = relay.url
+            say(f"the requests are in {folder}")
+        plan = plan_of(arguments, arm, url)
+        run_dir = lab.run_dir(plan.board)
+        stack.enter_context(lab.in_use(plan.board))
+        lab.prepare(plan, say, lambda tree: headline.equip(tree, plan.seed))
+        guest = stack.enter_context(lab.powered(plan, lambda line: None))
+        watch = Watch(guest, run_dir / "watch.log")
+        watch.run(f"systemctl is-system-running --wait || true\n{WORKLOADS[workload]}")
+        watch.run("systemctl start autoosd")
+        watch.wait_for(r"^campaign \d+ (finished|failed|paused)", patience=4 * 3600)
+        trials, exchanges = (
+            json.loads(watch.run(f"python3 -c {shlex.quote(script)}"))
+            for script in (headline.DUMP, EXCHANGES)
+        )
+        status = json.loads(watch.run("autoosctl status --json"))["status"]
+        guest.power_off()
+    if url and not relay:
+        answered = (exchange for exchange in exchanges if exchange["answer"])
+        for number, exchange in enumerate(answered, 1):
+            store(folder, number, json.loads(exchange["request"]))
+            files.write_text(folder / f"{number:03}.reply.json", exchange["answer"])
+    return {
+        "status": status,
+        "trials": trials,
+        "requests": len(exchanges),
+        "differing": len(relay.differing) if relay else 0,
+    }
+
+
+def against_catalog(best, catalogs):
+    """The lead in points of the gain over stock, and the verdict on the two champions."""
+    points = f"{100 * (ratio_of(best) - ratio_of(catalogs)):+.1f}"
+    if not (best and catalogs):
+        return points
+    verdict = compare(catalogs.samples("candidate"), best.samples("candidate"), margin_percent=1)
+    return f"{points} ({verdict.verdict})"
+
+
+def summary(done):
+    header = "WORKLOAD,ADVISOR,AGAINST STOCK,POINTS OVER CATALOG,BUILDS,BOOTS,REQUESTS,CAMPAIGN"
+    rows, notes = [header.split(",")], []
+    trials = {key: [Trial.load(trial) for trial in run["trials"]] for key, run in done.items()}
+    for (workload, arm), run in done.items():
+        own, catalogs = trials[workload, arm], trials.get((workload, "catalog"))
+        best = champion(own)
+        score = best.observation.against_stock if best else "no champion"
+        lead = "-" if catalogs in (None, own) else against_catalog(best, champion(catalogs))
+        configs = {c for t in own for c in (t.experiment.config, t.experiment.baseline) if c}
+        boots = sum(len(trial.boots) for trial in own if not trial.live)
+        cost = [len(configs), boots, run["requests"]]
+        rows.append([workload, arm, score, lead, *cost, run["status"]])
+        if run["differing"]:
+            notes.append(f"{workload}-{arm}: {run['differing']} replies were to other requests.")
+    return "\n".join([table(rows), "", *notes, "Scores count instructions in QEMU."])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("exchanges", type=Path, help="the folder of the stored exchanges")
+    parser.add_argument("--dir", type=Path, default=CACHE_DIR / "lab", help="the lab's files")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--llm-url", help="an OpenAI-style endpoint on loopback")
+    source.add_argument("--replay", action="store_true", help="wait for no reply")
+    parser.add_argument("--llm-model", default="relay")
+    parser.add_argument("--trials", type=int, default=6)
+    parser.add_argument("--builds", type=int, default=3, help="with the baseline's")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    arguments = parser.parse_args()
+    check_host()
+    lab, done = Lab(arguments.dir, "advisors"), {}
+    budget = f"{arguments.trials}-{arguments.builds}-{arguments.seed}"
+    source = f"{arguments.exchanges.resolve().name}{'-replayed' * arguments.replay}"
+    for workload in arguments.workloads:
+        for arm in arguments.arms:
+            name = f"{workload}-{arm}" + f"-{source}" * (arm != "catalog")
+            result = arguments.dir / f"runs/advisors-{budget}/{name}.json"
+            done[workload, arm] = kept(result, run_arm, arguments, lab, workload, arm)
+    print(summary(done))
+
+
+if __name__ == "__main__":
+    exit_with(main)
