@@ -74,9 +74,16 @@ class Kbuild:
         argv = self._command(self._make(objects, "-s", *arguments), objects)
         process.run(argv, env=self._environment(), timeout=3600, hint=_TOOLS_HINT)
 
-    def compile(self, objects: Path, arguments: list[str], log: Path, progress: Progress) -> None:
+    def compile(
+        self,
+        objects: Path,
+        arguments: list[str],
+        log: Path,
+        progress: Progress,
+        wrapper: process.Argv = (),
+    ) -> None:
         """Run make within the limits, appending to `log`. Raises KernelError if make fails."""
-        argv = [*_LOW_PRIORITY, *self._command(self._make(objects, *arguments), objects)]
+        argv = [*wrapper, *_LOW_PRIORITY, *self._command(self._make(objects, *arguments), objects)]
         compiled, first_error = 0, ""
         with (
             log.open("ab", 0) as file,

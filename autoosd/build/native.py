@@ -9,7 +9,16 @@ from functools import cached_property
 from pathlib import Path
 
 from autoosd import __version__
-from autoosd.build import baseline, bundle, compiler, drivers, headers, requirements, signing_keys
+from autoosd.build import (
+    baseline,
+    bundle,
+    compiler,
+    drivers,
+    headers,
+    packages,
+    requirements,
+    signing_keys,
+)
 from autoosd.build.builder import BuildSpec, Modules, Progress, Toolchain
 from autoosd.build.excerpts import Excerpts
 from autoosd.build.kbuild import Kbuild
@@ -209,6 +218,31 @@ class NativeBuilder:
                 self._compile(sanitize(config), modules, path, progress)
         return path
 
+    def package(self, config: Config, format: str, progress: Progress, out: Path) -> list[Path]:
+        """Build a kernel with all its modules, and write it to `out` as .deb or rpm packages."""
+        config, cache_dir = sanitize(config), self._cache_dir
+        packages.check_tools(format)
+        self.check_can_compile(config)
+        objects, log = cache_dir / "objects", cache_dir / "packaging.log"
+        name = f"LOCALVERSION=-{packages.FLAVOUR}-{self._image_key(config)[:12]}"
+
+        def make(arguments: list[str], wrapper: process.Argv) -> None:
+            words = [f"-j{self._limits.jobs}", name, *arguments]
+            self._kbuild.compile(objects, words, log, progress, wrapper)
+
+        with files.locked(cache_dir / "build.lock"):
+            files.require_space(cache_dir, BUILD_SPACE_MIB)
+            files.write_text(log, "")
+            self._configure(objects, self.resolve(config))
+            make([], ())
+            used = (objects, cache_dir / "ccache", self._source.tree)
+            return packages.make(format, cache_dir, used, self._account, make, out)
+
+    def _configure(self, objects: Path, resolved: Config) -> None:
+        files.write_text(objects / ".config", configs.render(resolved))
+        (objects / "modules.order").unlink(missing_ok=True)  # the last build's, and maybe root's
+        self._kbuild.configure(objects, "olddefconfig")
+
     def _compile(self, config: Config, modules: Modules, path: Path, progress: Progress) -> None:
         # One fixed folder: a path that changes would defeat both make and ccache.
         objects, staging = self._cache_dir / "objects", self._cache_dir / "staging"
@@ -220,11 +254,9 @@ class NativeBuilder:
 
         files.write_text(log, "")
         resolved = self.resolve(config)
-        files.write_text(objects / ".config", configs.render(resolved))
-        (objects / "modules.order").unlink(missing_ok=True)  # the last build's, and maybe root's
+        self._configure(objects, resolved)
         files.remove_tree(staging)
         self._account.give(staging)
-        self._kbuild.configure(objects, "olddefconfig")
         with signing_keys.kept(self._kbuild, objects, self._cache_dir / "keys" / image_key):
             self._make_kernel(resolved, modules, objects, make)
         release = (objects / "include/config/kernel.release").read_text().strip()

@@ -287,7 +287,8 @@ class Follower:
                 stock_cmdline = promotion.stock_cmdline(campaign.setup.cmdline)
                 campaign.setup = campaign.setup.but(cmdline=stock_cmdline)
             found = carrying.carry(request.given, search.searcher(campaign, []).advice_context())
-            carry.left_out |= {r.change.assignment: r.why for r in found.refused}
+            symbols = (refusal for refusal in found.refused if refusal.change.is_symbol)
+            carry.left_out |= {refusal.change.assignment: refusal.why for refusal in symbols}
             if not at_stage(found.changes, BUILD):
                 raise KernelError("none of its Kconfig changes is left", "start a new campaign")
             report(Event.BUILDING, f"building trial {carry.tuning.trial} for {carry.release}")

@@ -12,7 +12,7 @@ from autoosd.campaign.estimate import Pace
 from autoosd.cli.output import Reply, duration, table
 from autoosd.cli.reading import summary, trial_data
 from autoosd.cli.state import open_store
-from autoosd.deploy import record
+from autoosd.deploy import record, updates, verification
 from autoosd.deploy.champions import Champions
 from autoosd.deploy.record import Promotion
 from autoosd.errors import InputError
@@ -97,8 +97,11 @@ def current(arguments: Namespace) -> Reply:
         best = _add_results(answer, store, settings, campaign)
     promotion = record.stored(arguments.state_dir).load()
     _add_promotion(answer, promotion)
+    carry = updates.stored(arguments.state_dir).load()
+    _add_updates(answer, settings, promotion, carry)
     answer.add("Drill", drill and _drill_text(drill), drill=drill and _drill_data(drill))
-    answer.add("Next", _next_step(campaign, best, promotion))
+    if not (carry and carry.stages and campaign.ended):  # that goes on by itself
+        answer.add("Next", _next_step(campaign, best, promotion))
     return Reply(answer.data, table(answer.rows))
 
 
@@ -210,14 +213,30 @@ def _add_results(
 
 def _add_promotion(answer: _Status, promotion: Promotion | None) -> None:
     if not promotion:
-        answer.data["promoted"] = None
+        answer.data |= {"promoted": None, "overridden": []}
         return
     is_running = promotion.healthy_boot == kernel.boot_id()
     standing = "running" if is_running else "takes effect at the next boot"
+    if promotion.due_in == kernel.boot_id():
+        standing = "takes effect at a reboot that follows when the reboot policy allows it"
     if promotion.dropped:
         standing = f"dropped: {promotion.dropped}"
     data = {"trial": promotion.trial, "running": is_running, "dropped": promotion.dropped or None}
     answer.add("Promoted", f"trial {promotion.trial}, {standing}", promoted=data)
+    drift = verification.drift(promotion)
+    answer.data["overridden"] = [finding.dump() for finding in drift]
+    for finding in drift:
+        text = f"{finding.knob} is {finding.found}, and not {finding.wanted or 'as at boot'}"
+        answer.add("Overridden", f"{text}; set by {finding.by}")
+
+
+def _add_updates(
+    answer: _Status, settings: Settings, promotion: Promotion | None, carry: updates.Carry | None
+) -> None:
+    update = updates.pending_update(promotion, settings) if promotion else None
+    answer.add("Update", update, update=update)
+    data = carry and {"state": carry.state, "kernel": carry.release, "left_out": carry.left_out}
+    answer.add("Carry", updates.describe(carry) if carry else None, carry=data)
 
 
 def _drill_text(drill: Drill) -> str:

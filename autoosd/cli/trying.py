@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.prompt import Confirm
@@ -14,12 +15,14 @@ from autoosd.cli.output import Reply, duration
 from autoosd.cli.progress import progress
 from autoosd.cli.reading import summary
 from autoosd.cli.state import open_store
+from autoosd.deploy import portable
 from autoosd.deploy.whole import Needs
 from autoosd.errors import InputError, one_line
 from autoosd.experiment import Experiment
 from autoosd.host import cmdline, kernel
 from autoosd.kexec import image, parameters
 from autoosd.knobs import space
+from autoosd.knobs.gate import ALREADY, UNDONE
 from autoosd.knobs.kinds import at_stage, kind_of, stage_of
 from autoosd.machine import features
 from autoosd.settings import Settings
@@ -30,10 +33,13 @@ from autoosd.trial.store import Store
 
 _MOST_CHANGES = 500
 _REASON = "Given by the user."
+_UNKNOWN = "has no boot parameter of that name"
 
 
-def given_changes(arguments: Namespace, settings: Settings) -> list[Change]:
-    """Return the changes that --cmdline, --fragment, --config and --set ask for."""
+def given_changes(
+    arguments: Namespace, settings: Settings, tuning: Sequence[Change] = ()
+) -> list[Change]:
+    """Return `tuning`, and the changes that --cmdline, --fragment, --config and --set ask for."""
     words = arguments.cmdline.split()
     if odd := next((word for word in words if not cmdline.is_plain(word)), None):
         raise InputError(
@@ -52,14 +58,41 @@ def given_changes(arguments: Namespace, settings: Settings) -> list[Change]:
         if why := kind_of(change.knob).malformed(change):
             raise InputError(f"--set {change.assignment[:80]!r}: {why}", "write KNOB=VALUE")
         assignments.append(change.assignment)
-    if not assignments:
+    changes = [*tuning, *(Change.parse(assignment, reason=_REASON) for assignment in assignments)]
+    if not changes:
         raise InputError("there is nothing to try", "give --set, --cmdline, --fragment or --config")
-    if len(assignments) > _MOST_CHANGES:
+    if len(changes) > _MOST_CHANGES:
         raise InputError(
-            f"that is {len(assignments)} changes, and a trial takes {_MOST_CHANGES}",
+            f"that is {len(changes)} changes, and a trial takes {_MOST_CHANGES}",
             "start from the running kernel's config",
         )
-    return [Change.parse(assignment, reason=_REASON) for assignment in assignments]
+    return changes
+
+
+def _from_tuning_file(arguments: Namespace, settings: Settings) -> list[Change]:
+    """Return the changes in --tuning, less the runtime values whose knobs this machine lacks."""
+    if not arguments.tuning:
+        return []
+    release = kernel.release()
+    with open_store(arguments) as store:
+        if not this_machine.running().on_stock and (latest := store.campaign()):
+            release = latest.setup.stock.release
+    wanted = None if arguments.other_kernel else release
+    changes = portable.read(arguments.tuning, wanted, settings.security)
+    absent = [c for c in at_stage(changes, RUNTIME) if not space.discover(c.knob)]
+    for change in absent:
+        print(f"Leaving out {change.setting}: this machine does not have it.", file=sys.stderr)
+    return [change for change in changes if change not in absent]
+
+
+def _refuse_in_part(arguments: Namespace, tuning: list[Change], refused: list[Refusal]) -> None:
+    """Raise an error if the gate forbids a change in --tuning. A part of it is another tuning."""
+    assignments = {change.assignment for change in tuning}
+    for refusal in refused:
+        is_absent = refusal.why == UNDONE or refusal.why.endswith(_UNKNOWN)
+        is_excused = refusal.why == ALREADY or (is_absent and arguments.other_kernel)
+        if refusal.change.assignment in assignments and not (is_excused or arguments.yes):
+            raise portable.forbidden(arguments.tuning, refusal.change, refusal.why)
 
 
 def _with_present_value(change: Change) -> Change:
@@ -81,7 +114,7 @@ def _unknown_parameters(given: list[Change], campaign: Campaign) -> list[Refusal
     names = [change.name for change in asked]
     modules = kernel.MODULES_DIR / stock.release
     unknown = parameters.unknown(names, Path(stock.image), modules) if names else []
-    why = f"Linux {stock.release} has no boot parameter of that name"
+    why = f"Linux {stock.release} {_UNKNOWN}"
     return [Refusal(change=change, why=why) for change in asked if change.name in unknown]
 
 
@@ -130,12 +163,14 @@ def _cost(store: Store, settings: Settings, changes: list[Change]) -> list[str]:
 def try_changes(arguments: Namespace) -> Reply:
     """Check the user's own changes, and start a campaign of one trial with those that may go."""
     settings = load_settings(arguments.settings)
-    given = list(map(_with_present_value, given_changes(arguments, settings)))
+    tuning = _from_tuning_file(arguments, settings)
+    given = list(map(_with_present_value, given_changes(arguments, settings, tuning)))
     with open_store(arguments) as store:
         control.check_is_free(store, "try")
         experiment, refused = _check(store, settings, given)
         changes = experiment.own if experiment else []
         cost = _cost(store, settings, changes) if changes else []
+    _refuse_in_part(arguments, tuning, refused)
     for refusal in refused:
         print(one_line(f"Refused {refusal.change.setting}: {refusal.why}."), file=sys.stderr)
     if not changes:

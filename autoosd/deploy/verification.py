@@ -16,7 +16,7 @@ from autoosd.knobs.kinds import launch_of, runtime_kind_of, stage_of
 from autoosd.schema import Frozen
 
 State = Literal["in effect", "overridden", "missing", "not applied"]
-_UNKNOWN = "a program or a person; no configuration file sets it"
+_UNKNOWN = "a program or a person (no configuration file sets it)"
 
 
 class Finding(Frozen):

@@ -81,9 +81,11 @@ class Machine(World):
 
     def install(self, release):
         self.installed, self.queued_in = release, self.board.running().boot_id
-        self.follower = self.follower or Follower(
-            self.state_dir, self.board.parts, self.settings, self
-        )
+        self.start_follower()
+
+    def start_follower(self):
+        new = Follower(self.state_dir, self.board.parts, self.settings, self)
+        self.follower = self.follower or new
 
     def reboot(self):
         with self.store() as store:

@@ -52,7 +52,7 @@ def test_promotion_is_the_users_choice(tmp_path, ctl, monkeypatch):
     promoted = ctl("promote", "--json")[1]
     assert (promoted["trial"], promoted["completing"]) == (1, False)
     assert any("/proc/pressure" in loss for loss in promoted["gives_up"])
-    assert "trial 1, entered at the next boot" in ctl("status")[1]
+    assert ctl("status", "--json")[1]["promoted"]["trial"] == 1
     monkeypatch.setattr(Kernels, "remove_all", lambda self: None)
     assert ctl("rollback", "--json")[:2] == (0, {"reboots": False})
     world.boot_champion()

@@ -79,7 +79,7 @@ def test_a_read_only_root_with_a_writable_var_tunes_all_but_kconfig(ctl, monkeyp
     monkeypatch.setattr("autoosd.build.origin.find", lambda release, cache_dir: None)
     shown = " ".join(ctl("doctor")[1].split())
     assert "/lib/modules is read-only" in shown
-    assert "before udev starts this does not stop the tuning of sysctls or boot parameters" in shown
+    assert "before udev starts only Kconfig symbols need this" in shown
 
 
 @pytest.mark.parametrize(

@@ -43,5 +43,11 @@ def _add_try(group: Any) -> None:
     symbols = own.add_mutually_exclusive_group()
     symbols.add_argument("--fragment", type=Path, metavar="FILE", help="some Kconfig lines")
     symbols.add_argument("--config", type=Path, metavar="FILE", help="a whole kernel config")
+    symbols.add_argument(
+        "--tuning", type=Path, metavar="FILE", help="what `export --format tuning` wrote elsewhere"
+    )
+    own.add_argument(
+        "--other-kernel", action="store_true", help="accept a tuning from another kernel release"
+    )
     own.add_argument("--dry-run", action="store_true", help="check the changes; start nothing")
     own.add_argument("--yes", action="store_true", help="do not ask if some changes are refused")

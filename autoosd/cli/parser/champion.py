@@ -21,8 +21,11 @@ def add_commands(group: Any) -> None:
     export.add_argument(
         "--out", type=Path, default="autoosd-export", metavar="DIR", help="default: autoosd-export"
     )
-    formats = [*(file.format for kind in KINDS for file in kind.exports), "json", "csv"]
-    export.add_argument("--format", choices=formats, help="print only this one")
+    formats = [file.format for kind in KINDS for file in kind.exports]
+    formats += ["tuned", "tuned-script", "tuning", "json", "csv", "deb", "rpm"]
+    export.add_argument(
+        "--format", choices=formats, help="print only this one; deb and rpm are built into --out"
+    )
     for parser in (report, export):
         parser.add_argument("--campaign", type=positive, metavar="N", help="default: the latest")
     promote = command(
