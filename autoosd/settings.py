@@ -19,6 +19,7 @@ STATE_DIR = Path("/var/lib/autoosd")
 CACHE_DIR = Path("/var/cache/autoosd")
 SuiteName = Literal["quick", "shell", "unixbench", "lmbench", "workload", "boot-time", "footprint"]
 Means = Literal["nowayout", "stop_on_reboot=0", "unbind", "late hand-over", "early feeder"]
+_LEAST_TO_CONVERSE = 16_000  # tokens; with fewer, the brief leaves no room for the tools' results
 
 
 class CampaignSettings(Model):
@@ -333,7 +334,8 @@ class LlmSettings(Model):
     `"xhigh"`, as far as the model takes them. By default the server decides."""
     method: Literal["auto", "conversation", "walk"] = "auto"
     """How the model advises: in a `"conversation"` with tools, or in the `"walk"` through the
-    Kconfig menus. `"auto"` holds a conversation, and walks if the model cannot hold one."""
+    Kconfig menus. `"auto"` holds a conversation, and walks if the model cannot hold one, or if
+    `window_tokens` or `search_tokens` is under 16,000."""
     native_tools: bool = True
     """With `false`, tools are called in plain JSON. That also happens if the server has none."""
     timeout_seconds: int = Field(default=180, ge=1)
@@ -378,6 +380,14 @@ class LlmSettings(Model):
     unavailable: Literal["wait", "catalog"] = "wait"
     """While the model is down or its budget is spent, the campaign waits. With `"catalog"`, it
     goes on with the catalog's advice."""
+
+    @property
+    def converses(self) -> bool:
+        """Whether a round starts as a conversation, and not as a walk."""
+        room = min(self.window_tokens or self.search_tokens, self.search_tokens)
+        return self.method == "conversation" or (
+            self.method == "auto" and room >= _LEAST_TO_CONVERSE
+        )
 
 
 class Settings(Model):

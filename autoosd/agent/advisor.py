@@ -55,6 +55,8 @@ class SearchContext:
     notes: str = ""  # the advisor's own, from its last round
     trials_left: int = 1
     builds_left: int = 1
+    hours_left: float | None = None
+    sweep_runs: int = 0  # the most that the sweeps of one plan get
     judge: Judge = field(default_factory=Judge)
     stock_profile: WorkloadProfile | None = None
     failure_logs: Callable[[int], Sequence[str]] | None = None  # by trial; a hub has none

@@ -35,7 +35,7 @@ def write(context: SearchContext, client: LlmClient, with_catalog: bool, room: i
         "Trials, the latest first": (_trials(context), 0.25),
         "Champion": (_champion(context), 0.08),
         "Your notes from the last round": (filter(None, [context.notes]), 0.08),
-        "Budget": (_budget(context), 0.03),
+        "Budget": (_budget(context), 0.04),
     }
     texts = {
         title: fit(filtered(client, lines), int(room * share))
@@ -156,7 +156,10 @@ def _champion(context: SearchContext) -> Iterator[str]:
 
 def _budget(context: SearchContext) -> Iterator[str]:
     builds = context.builds_left if BUILD in context.stages else 0
+    hours = "" if context.hours_left is None else f"{context.hours_left:.1f} hours, and "
     yield Published(
-        f"Left in the whole campaign: {context.trials_left} trials, of which {builds} may have "
-        "Kconfig changes. What you do not spend now is left for later rounds."
+        f"Left in the whole campaign: {hours}{context.trials_left} trials, of which {builds} may "
+        "have Kconfig changes. What you do not spend now is left for later rounds."
     )
+    runs = context.sweep_runs
+    yield Published(f"An experiment's sweeps share {runs} runs." if runs else "Nothing is swept.")

@@ -12,6 +12,7 @@ from autoosd.agent.advisor import Advice, SearchContext
 from autoosd.agent.llm.question import (
     Allowance,
     AllowanceSpent,
+    BadRequest,
     Call,
     ChatClient,
     Question,
@@ -29,7 +30,6 @@ from autoosd.errors import AutoosdError, one_line
 from autoosd.host.journal import show_status
 from autoosd.settings import LlmSettings
 
-LEAST_TOKENS = 16_000  # of the window and of the allowance; with fewer, no result has room
 _MOST_FAULTS = 3
 _CALLS_A_TURN = 8
 # These run olddefconfig or grep, which take a board many seconds.
@@ -113,7 +113,11 @@ class Conversation:
             transcript.turns.append(self.client.converse(question, allowance))
         except UnusableReply as error:
             self._fault(error.cause, error.hint)
-        except TooLong as error:
+        except BadRequest as error:
+            # Later on, the transcript is to blame, and it would be refused for ever.
+            if not (question.turns or isinstance(error, TooLong)):
+                self.file.delete()
+                raise
             self._fault(error.cause, error.hint)
             transcript.ended = True
         except AllowanceSpent:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from autoosd.agent.advisor import Advice, Advisor, Failure, SearchContext
 from autoosd.agent.catalog_advisor import CatalogAdvisor
-from autoosd.agent.conversation import LEAST_TOKENS, Conversation, NotHeld
+from autoosd.agent.conversation import Conversation, NotHeld
 from autoosd.agent.llm.question import (
     Allowance,
     AllowanceSpent,
@@ -27,12 +27,6 @@ _LEAST_WALK = 4  # requests
 
 class KeepsFailing(AutoosdError):
     """Search after search was paid for in vain. This pauses a campaign, where waiting would not."""
-
-
-def holds_conversation(settings: LlmSettings) -> bool:
-    """Whether a round starts as a conversation, and not as a walk."""
-    room = min(settings.window_tokens or LEAST_TOKENS, settings.search_tokens)
-    return settings.method == "conversation" or (settings.method == "auto" and room >= LEAST_TOKENS)
 
 
 class ModelAdvisor:
@@ -62,7 +56,7 @@ class ModelAdvisor:
             last = self._failed_searches[-1]
             raise KeepsFailing(f"{_MOST_FAILED_SEARCHES} searches failed: {last.cause}", last.hint)
         try:
-            if holds_conversation(self._settings):
+            if self._settings.converses:
                 advice = self._converse(context)
             else:
                 advice = self._walk(context, self._allowance(context.first))

@@ -161,9 +161,11 @@ def disk_mib(settings: Settings, stages: Sequence[Stage], whole: Needs) -> int:
 
 
 def most_prompt_tokens(settings: Settings, stages: Sequence[Stage]) -> int:
-    """Return the most prompt tokens that a campaign's rounds of advice may take."""
+    """Return the most prompt tokens that a campaign's rounds of advice may take uncached."""
     if not (llm := settings.llm):
         return 0
+    if llm.converses:  # a model may submit one experiment a round
+        return settings.campaign.trials * llm.search_tokens
     later = math.ceil(settings.campaign.trials / len(stages)) - 1
     return llm.search_tokens + later * llm.round_calls * (llm.search_tokens // llm.search_calls)
 

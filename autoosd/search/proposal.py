@@ -82,6 +82,7 @@ def new_context(
         in_use=in_use,
         trials_left=settings.campaign.trials,
         builds_left=settings.campaign.builds - 1,  # one is the baseline's
+        sweep_runs=settings.campaign.sweep_runs,
         judge=Judge(settings.suite, settings.bench, settings.workload),
     )
 

@@ -220,6 +220,7 @@ class Searcher:
             champion=self.history.champion(),
             notes=state.notes,
             trials_left=self._room(),
+            hours_left=max(self.settings.campaign.hours - self.history.hours, 0),
             judge=replace(context.judge, suite=self.target.suite or context.judge.suite),
             stock_profile=self.target.survey.profile,
             failure_logs=self.target.failure_logs,

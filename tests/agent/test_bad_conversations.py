@@ -11,10 +11,9 @@ from autoosd.agent.llm import transport
 from autoosd.agent.llm.client import Client
 from autoosd.agent.llm.ledger import Ledger
 from autoosd.agent.llm.privacy import Scrubber
-from autoosd.agent.llm.question import Unavailable
+from autoosd.agent.llm.question import BadRequest, Unavailable
 from autoosd.agent.model import ModelAdvisor
 from autoosd.build.kconfig import config as configs
-from autoosd.errors import AutoosdError
 from autoosd.experiment import Experiment, Observation, Plan, Result
 from autoosd.machine.survey import Survey
 from autoosd.search import proposal
@@ -182,8 +181,7 @@ def test_bad_conversations(count, toy, tmp_path, monkeypatch):
         except Unavailable as error:
             assert str(error).isprintable()
             tally["failed"] += 1
-        except AutoosdError as error:
-            assert "HTTP 400" in str(error), seed
+        except BadRequest:
             tally["refused"] += 1
         assert (len(sent) <= 12, server.uncached <= 40_000) == (True, True), seed
         assert [word for word in PRIVATE if any(word in request for request in sent)] == [], seed

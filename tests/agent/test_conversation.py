@@ -8,7 +8,7 @@ import pytest
 from autoosd.agent.llm.client import Client
 from autoosd.agent.llm.ledger import Ledger
 from autoosd.agent.llm.privacy import Scrubber
-from autoosd.agent.llm.question import Unavailable, UnusableReply
+from autoosd.agent.llm.question import BadRequest, Unavailable, UnusableReply
 from autoosd.agent.model import ModelAdvisor
 from autoosd.errors import NewerFormat
 from autoosd.experiment import Expectation, Experiment, Observation, Result
@@ -109,6 +109,7 @@ def test_without_tools_the_calls_are_made_in_json(connect, model, toy, refusals)
     [
         (call("options", names=["hz_*"]), "CONFIG_HZ_250=y, in a choice"),
         (call("options", names=["CONFIG_LOG_SHIFT"]), "CONFIG_LOG_SHIFT=24, from 12 to 25"),
+        (call("options", names=["**"]), "not locked: DRIVERS"),
         (call("options", names=["NIC"]), "the device of [host]"),
         (call("options", names=["CANARY"]), "CONFIG_CANARY=y; locked: it bears on a defence"),
         (call("options", names=["WATCHDOG"], help=True), "depends on PROFILING"),
@@ -225,6 +226,15 @@ def test_one_that_has_spent_the_allowance_walks_at_the_next_attempt(connect, mod
         connect(walks_only(LOOK)).advise(toy)
     assert len(model.requests) <= 12
     assert connect().advise(toy).changes
+
+
+def test_a_transcript_that_the_server_refuses_is_not_sent_for_ever(connect, toy):
+    refusal = (400, {"error": {"message": "messages.1: invalid signature"}})
+    with pytest.raises(BadRequest):
+        connect([refusal], method="conversation").advise(toy)
+    with pytest.raises(UnusableReply, match="invalid signature"):
+        connect([LOOK, refusal], method="conversation").advise(toy)
+    assert connect([DONE], method="conversation").advise(toy).plans
 
 
 def test_a_small_window_walks_at_once(connect, model, toy):

@@ -186,8 +186,8 @@ class Client:
 
     def _as_sent(self, question: Question) -> Question:
         """Return the question in the form that this server takes."""
-        began_in_json = question.turns and question.turns[0].native is None
-        if question.tools and (began_in_json or not self._wire.has_tools):
+        is_in_json = any(turn.native is None for turn in question.turns)
+        if question.tools and (is_in_json or not self._wire.has_tools):
             return json_calls.without_tools(question)
         return question
 

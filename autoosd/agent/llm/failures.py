@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from autoosd.agent.llm import replies
-from autoosd.agent.llm.question import TooLong, Unavailable, UnusableReply
+from autoosd.agent.llm.question import BadRequest, TooLong, Unavailable, UnusableReply
 from autoosd.errors import AutoosdError, one_line
 
 KEY_VARIABLE = "AUTOOSD_LLM_API_KEY"
@@ -58,7 +58,8 @@ class Failures:
             return TooLong(cause, "set llm.window_tokens to the server's context size")
         if re.search("effort|thinking", said):
             return AutoosdError(cause, "change or remove llm.reasoning_effort")
-        return AutoosdError(cause, "check llm.api, llm.base_url and llm.model")
+        kind = BadRequest if status in (400, 413, 422) else AutoosdError
+        return kind(cause, "check llm.api, llm.base_url and llm.model")
 
     def outage(self, body: str) -> Unavailable | None:
         """Return the error for an HTTP 200 that comes from a server or a proxy, and no model."""

@@ -125,7 +125,11 @@ class UnusableReply(Unavailable):
     """A reply came, and was probably billed, but it does not answer the question."""
 
 
-class TooLong(AutoosdError):
+class BadRequest(AutoosdError):
+    """The server refuses what a request holds, and would do so again."""
+
+
+class TooLong(BadRequest):
     """A request does not fit the model's window."""
 
 
