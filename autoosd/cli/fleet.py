@@ -54,26 +54,53 @@ def _worded(row: Row, gain_key: str) -> Row:
     return row | {"gain": gain, "changes": changes}
 
 
-def _overview(shown: Row) -> Reply:
-    caps = "".join(f", {most} for each {name}" for name, most in shown["caps"]["labels"].items())
-    sections = [
-        f"{shown['boards']} boards, {shown['down']} down, {shown['need_a_person']} need a person."
-        f" At most {shown['caps']['fleet']} may be down{caps}.",
-        "The fleet is paused." if shown["paused"] else "",
-        _table(shown["classes"], "id", "boards", "down", "on_champion", "name"),
+def _caps(shown: Row) -> str:
+    each = "".join(f", {most} for each {name}" for name, most in shown["caps"]["labels"].items())
+    return f"At most {shown['caps']['fleet']} may be down{each}."
+
+
+def _campaign(own: Row) -> str:
+    facts = [f"{own['status']}, {own['stage']}" if own["status"] == "active" else own["status"]]
+    if own["champion"] or own["leader"]:
+        role = "is champion" if own["champion"] else "leads, unproved"
+        facts.append(f"trial {own['champion'] or own['leader']} {role}")
+    facts += [own["note"]] if own["note"] else []
+    heading = f"Campaign {own['id']}, class {own['class']}: {'; '.join(facts)}"
+    trials = (_worded(trial, "against_stock") for trial in own["trials"])
+    columns = ("id", "purpose", "outcome", "boards", "gain", "changes", "cause")
+    return f"{table([[heading]])}\n{_table(trials, *columns)}".rstrip()
+
+
+def _waits(shown: Row) -> str:
+    """Return a line for each thing that the fleet, a class or a rollout waits for."""
+    waits = [("The fleet", "it is paused" if shown["paused"] else shown["blocked"])]
+    waits += [(f"Class {own['id']}", own["waiting"]) for own in shown["classes"]]
+    waits += [
+        (f"Rollout {own['id']}", own["waiting"])
+        for own in shown["rollouts"]
+        if own["waiting"] != waits[0][1]
     ]
-    for own in shown["campaigns"][:3]:
-        champion = f"trial {own['champion']} is champion" if own["champion"] else ""
-        heading = table(
-            [[f"Campaign {own['id']}, class {own['class']}:", own["status"], own["note"], champion]]
-        )
-        trials = (_worded(trial, "against_stock") for trial in own["trials"])
-        columns = ("id", "purpose", "outcome", "boards", "gain", "changes", "cause")
-        sections.append(f"{heading}\n{_table(trials, *columns)}")
-    rollouts = (_worded(own, "gain") | {"rollout": own["id"]} for own in shown["rollouts"])
-    sections.append(
-        _table(rollouts, "rollout", "class", "status", "wave", "boards", "gain", "changes", "note")
+    return "\n".join(table([[f"{who}: {what}."]]) for who, what in waits if what)
+
+
+def _overview(shown: Row) -> Reply:
+    counts = (
+        f"{shown['boards']} boards, {shown['down']} down, {shown['need_a_person']} need a person."
     )
+    classes = (
+        own | {"desired": f"rollout {own['desired']}" if own["desired"] else "stock"}
+        for own in shown["classes"]
+    )
+    builds = (own | {"build": own["key"][:16]} for own in shown["building"])
+    rollouts = (_worded(own, "gain") | {"rollout": own["id"]} for own in shown["rollouts"])
+    sections = [
+        f"{counts} {_caps(shown)}",
+        _waits(shown),
+        _table(classes, "id", "boards", "down", "on_champion", "desired", "name"),
+        _table(builds, "build", "target", "state", "objects"),
+        *map(_campaign, shown["campaigns"][:3]),
+        _table(rollouts, "rollout", "class", "status", "wave", "boards", "gain", "changes", "note"),
+    ]
     return Reply(shown, "\n\n".join(filter(None, sections)))
 
 
@@ -164,22 +191,64 @@ def resume(arguments: Namespace) -> Reply:
     return _overview(_hub(arguments).send("POST", "/fleet/resume"))
 
 
+def _caps_change(words: list[str]) -> wire.CapsChange:
+    change = wire.CapsChange()
+    for word in words:
+        label, _, most = word.rpartition("=")
+        is_number = most.isascii() and most.isdigit() and len(most) < 9 and int(most) > 0
+        if not is_number and most != ("none" if label else "default"):
+            hint = "write it as `5`, `default`, `rack=1` or `rack=none`"
+            raise InputError(f"{word!r} is no cap of one board or more", hint)
+        if label:
+            change.labels[label] = int(most) if is_number else None
+        else:
+            change.fleet = int(most) if is_number else 0
+    return change
+
+
 def cap(arguments: Namespace) -> Reply:
-    """Set how many boards may be down at once, in all and for each label."""
-    caps: dict[str, int] = {}  # by label; the whole fleet's has none
-    for text in arguments.caps:
-        label, _, most = text.rpartition("=")
-        if most and not (most.isascii() and most.isdigit() and len(most) < 9):
-            raise InputError(f"{most!r} is no number of boards", "write it as `5 rack=1`")
-        caps[label] = int(most or 0)
-    limits = wire.Caps.trusted(fleet=caps.pop("", None), labels=caps)
-    return _overview(_hub(arguments).send("PUT", "/fleet/caps", limits))
+    """Change the named caps on how many boards may be down at once, and show all."""
+    if arguments.caps:
+        shown = _hub(arguments).send("PATCH", "/fleet/caps", _caps_change(arguments.caps))
+    else:
+        shown = _hub(arguments).send("GET", "/fleet")
+    return Reply(shown, _caps(shown))
 
 
 def rollback(arguments: Namespace) -> Reply:
-    """Return every board to its stock kernel."""
-    shown = _hub(arguments).send("POST", "/fleet/rollback")
-    return Reply(shown, "Every board returns to its stock kernel, as fast as the caps allow.")
+    """Return a class to its champion before or to stock, or every board to stock."""
+    hub, who = _hub(arguments), "Every board"
+    if arguments.board_class is None:
+        shown = hub.send("POST", "/fleet/rollback")
+    else:
+        shown = hub.send("POST", _of_class(arguments, f"rollback?stock={arguments.stock}"))
+        who = "The class"
+    where = f"rollout {shown['desired']}" if shown.get("desired") else "its stock kernel"
+    text = f"{who} returns to {where}, as fast as the caps allow."
+    if blocked := hub.send("GET", "/fleet")["blocked"]:
+        text += "\n" + table([[f"For now, {blocked}."]])
+    return Reply(shown, text)
+
+
+def retry(arguments: Namespace) -> Reply:
+    """Have the hub offer a board that is held back its champion again."""
+    _hub(arguments).send("POST", f"/devices/{arguments.number}/retry")
+    text = f"Board {arguments.number} is offered its champion again."
+    return Reply({"retried": arguments.number}, text)
+
+
+def lessons(arguments: Namespace) -> Reply:
+    """List a class's lessons."""
+    shown = _hub(arguments).send("GET", _of_class(arguments, "lessons"))
+    rows = (x | {"lesson": x["id"], "changes": " ".join(x["changes"])} for x in shown["lessons"])
+    text = _table(rows, "lesson", "finding", "changes", "detail")
+    return Reply(shown, text or "There are no lessons yet.")
+
+
+def forget(arguments: Namespace) -> Reply:
+    """Delete one of a class's lessons."""
+    _hub(arguments).send("DELETE", _of_class(arguments, f"lessons/{arguments.number}"))
+    return Reply({"forgotten": [arguments.number]}, f"Lesson {arguments.number} is forgotten.")
 
 
 def build(arguments: Namespace) -> None:

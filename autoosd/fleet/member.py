@@ -6,10 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from autoosd.bench.metrics import shifts
 from autoosd.deploy import history
 from autoosd.deploy import record as promotions
 from autoosd.errors import AutoosdError, one_line
-from autoosd.fleet.protocol import enrolment, wire
+from autoosd.fleet.protocol import enrolment, signing, wire
 from autoosd.fleet.protocol.connection import connect
 from autoosd.fleet.station import Station
 from autoosd.host.connection import Connection, Refused
@@ -24,6 +25,10 @@ from autoosd.trial.store import Store
 
 _BUSY_SECONDS = 10
 _WORST_REGRESSION = 0.8  # one boot of each is too little for more; the hub pools the rest
+_UNTRUSTED_KEY = (
+    "it does not trust the hub's new signing key, so it can take no built kernel;"
+    " give it a new join token, and restart autoosd-fleet"
+)
 
 
 class Assignment(Model):
@@ -34,6 +39,13 @@ class Assignment(Model):
     started: bool = False
     result: wire.Result | None = None  # kept until the hub has it
     rebooted_from: str | None = None  # the boot that was left for the kernel that the board keeps
+
+
+class SentProfile(Model):
+    """The board's latest profile. It can make a new one only on its stock kernel."""
+
+    version: Literal[1] = 1
+    profile: wire.Profile
 
 
 def _ratios(trial: Trial, against: Role) -> list[float]:
@@ -48,7 +60,8 @@ class Member:
     def __init__(self, state_dir: Path, settings: Settings, station: Station) -> None:
         self._state_dir, self.settings, self._station = state_dir, settings, station
         self._assignment = Document(state_dir / "assignment.json", Assignment)
-        self._profile_sent, self._attention = False, ""
+        self._last_profile = Document(state_dir / "profile.json", SentProfile)
+        self._profile_sent, self._attention, self._trusts_hub = False, "", True
 
     @cached_property
     def _enrolment(self) -> enrolment.Enrolment:
@@ -69,6 +82,30 @@ class Member:
         """
         if self._station.machine.booter.running().temporary:
             return _BUSY_SECONDS
+        try:
+            return self._exchange()
+        except Refused as refusal:
+            own = enrolment.stored(self._state_dir).load()
+            if refusal.status != 401 or not (own and own.device):
+                raise
+            self._join_again(refusal)
+            return 0
+
+    def _join_again(self, refusal: Refused) -> None:
+        """Join a hub that has been restored from a backup of before this board joined."""
+        try:
+            self._enrolment = enrolment.join(self._state_dir, self.settings.fleet, again=True)
+        except AutoosdError as error:
+            cause = f"{refusal.cause}, and the board cannot join again: {error.cause}"
+            raise AutoosdError(cause, error.hint) from None
+        report(
+            Event.NOTICE, f"the hub had forgotten this board; it is now {self._enrolment.device}"
+        )
+        self._profile_sent = False
+        if last := self._last_profile.load():
+            self._hub.send("PUT", f"{self._path}/profile", last.profile)
+
+    def _exchange(self) -> float:
         assignment = self._assignment.load()
         if assignment and self._advance(assignment):
             assert assignment.result
@@ -76,10 +113,15 @@ class Member:
             assignment = None
         board = self._station.machine
         if not (self._profile_sent or assignment) and board.booter.running().on_stock:
-            self._hub.send("PUT", f"{self._path}/profile", self._station.profile())
+            profile = self._station.profile()
+            self._hub.send("PUT", f"{self._path}/profile", profile)
+            self._last_profile.save(SentProfile(profile=profile))
             self._profile_sent = True
         orders = self._hub.ask(
             wire.Orders, "POST", f"{self._path}/heartbeat", self._heartbeat(assignment)
+        )
+        self._trusts_hub = not orders.keys or enrolment.follow_keys(
+            self._state_dir, self.settings.fleet, self._enrolment, orders.keys
         )
         if assignment and orders.recalled:
             self._give_up(assignment)
@@ -95,11 +137,19 @@ class Member:
         try:
             self._hub.send("PUT", f"{self._path}/leases/{lease}", result)
         except Refused as refusal:
-            if refusal.status != 404:  # a hub that has been set up anew
+            if refusal.status != 404:  # a hub that has been restored, or set up anew
                 raise
+        else:
+            self._hand_over(result.lessons)
         self._assignment.delete()
         self._attention = result.cause if result.outcome == "void" else ""
         report(Event.LEASED, f"lease {lease} has ended: {result.outcome}")
+
+    def _hand_over(self, reported: list[lessons.Lesson]) -> None:
+        """Drop the lessons that the hub now keeps, so that it alone has to forget them."""
+        if reported:
+            with lessons.changing(self._state_dir) as book:
+                book.lessons = [lesson for lesson in book.lessons if lesson not in reported]
 
     def _latest(self) -> tuple[Campaign | None, list[Trial]]:
         with closing(Store(self._state_dir)) as store:
@@ -113,13 +163,15 @@ class Member:
         unfinished = campaign if campaign and not campaign.ended else None
         paused = unfinished.note if unfinished and unfinished.status == "paused" else ""
         dropped = promotion.dropped if promotion else ""
+        untrusted = "" if self._trusts_hub else _UNTRUSTED_KEY
         return wire.Heartbeat(
             labels=self.settings.fleet.labels,
             lease=assignment.lease.id if assignment else None,
             available=not (assignment or unfinished or board.policy.blocker()),
             rollout=promotion.rollout if promotion else None,
             running=bool(promotion and promotion.healthy_boot == board.booter.running().boot_id),
-            attention=one_line(paused or dropped or self._attention),
+            attention=one_line(paused or dropped or untrusted or self._attention),
+            key=signing.fingerprint(self._enrolment.public_key),
         )
 
     def _give_up(self, assignment: Assignment) -> None:
@@ -201,8 +253,10 @@ class Member:
         result = wire.Result(
             outcome="done", against_stock=ratios, against_baseline=_ratios(trial, "baseline")
         )
-        result.profile = trial.observation.profile
-        if lease.kind == "rollout":
+        if lease.kind == "trial":
+            moved = shifts(trial.samples("stock"), trial.samples("candidate"))
+            result.metrics, result.profile = moved[: wire.MOST_METRICS], trial.observation.profile
+        else:
             constraints = self._station.machine.facts.constraints(
                 campaign.setup.cmdline, campaign.setup.stock.release
             )

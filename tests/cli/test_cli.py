@@ -179,6 +179,7 @@ def test_installing_the_units_enables_no_campaign(tmp_path):
     assert "ExecStart=/opt/autoosd/bin/python -I" in (units / "autoosd.service").read_text()
     enabled = {path.name for path in units.glob("*.wants/*")}
     on_demand = {"autoosd.service", "autoosd-reset-test.service", "autoosd-runtime-guard.service"}
+    on_demand.add("autoosd-builder@.service")
     assert enabled == {unit.name for unit in units.glob("*.service")} - on_demand
     remove_units(tmp_path)
     assert not list(units.rglob("*.service"))

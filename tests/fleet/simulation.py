@@ -1,5 +1,6 @@
 """Made-up boards and builders, against the real hub and its real search, on a made-up clock."""
 
+import itertools
 import math
 import random
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from autoosd.fleet.hub import (
     reports,
     rollouts,
     views,
+    wave_verdict,
 )
 from autoosd.fleet.hub.coordinator import Coordinator
 from autoosd.fleet.protocol import wire
@@ -71,6 +73,18 @@ class CatalogKernel:
         return "{}" if question.kind == "symbols" else configs.render(self.resolve(config))
 
 
+def judged_wave(chance, boards, gain, noise=0.03):
+    """The decision on one wave, by the hub's rule alone, and its boots of each kernel."""
+    ratios = {board: [] for board in range(boards)}
+    for repeats in itertools.count():
+        for own in ratios.values():
+            boots = range(wave_verdict.boots_for(boards, is_repeat=bool(repeats)))
+            own += [gain * math.exp(chance.gauss(0, noise) - chance.gauss(0, noise)) for _ in boots]
+        if (found := wave_verdict.decide(ratios, 1, repeats)) != "unclear":
+            break
+    return found, sum(map(len, ratios.values()))
+
+
 @dataclass
 class Board:
     id: int
@@ -78,6 +92,8 @@ class Board:
     lease: wire.Lease | None = None
     back_at: float = 0
     rollout: int | None = None
+    dropped: str = ""  # why it no longer runs that
+    answers: list = field(default_factory=list)  # the outcomes of its next leases, if not done
     silent: bool = False
     bias: float = 1  # it reports each ratio times this
     taken: list = field(default_factory=list)
@@ -94,12 +110,21 @@ class Fleet:
         self.restart_hub()
         self.builders, self.built, self.most_down = [None] * builders, [], {}
         self.boards = []
-        for number in range(boards):
-            joining = wire.Joining(name=f"board-{number}", credential=f"{number:032}")
-            device = access.enrol(hub, OPERATOR, joining).device
-            self.boards.append(Board(device, {"rack": str(number % 2)}))
-            self.board_class = classes.place(hub, device, PROFILE)
+        for _ in range(boards):
+            self.join()
         self.tick()
+
+    def join(self):
+        number = len(self.boards)
+        joining = wire.Joining(name=f"board-{number}", credential=f"{number:032}")
+        device = access.enrol(self.hub, OPERATOR, joining).device
+        self.boards.append(Board(device, {"rack": str(number % 2)}))
+        self.board_class = classes.place(self.hub, device, PROFILE)
+        return self.boards[-1]
+
+    def move_to(self, hub):
+        self.hub = hub
+        self.restart_hub()
 
     def restart_hub(self):
         self.coordinator = Coordinator(self.hub, max(HEARTBEAT_SECONDS, self.step / 2))
@@ -107,10 +132,12 @@ class Fleet:
     def _result(self, board):
         lease = board.lease
         names = {change.assignment for change in lease.changes}
+        if board.answers:
+            return wire.Result(outcome=board.answers.pop(0))
         if self.breaks(names, board):
             return wire.Result(outcome="failed", cause="watchdog reset")
         if lease.kind != "trial":
-            board.rollout = lease.rollout
+            board.rollout, board.dropped = lease.rollout, ""
         ratios = []
         for _ in range(lease.boots * (lease.kind != "rollback")):
             error = self.chance.gauss(0, self.noise) - self.chance.gauss(0, self.noise)
@@ -124,7 +151,10 @@ class Fleet:
         if board.lease:
             reports.finish(self.hub, board.id, board.lease.id, self._result(board))
         beat = wire.Heartbeat(
-            labels=board.labels, rollout=board.rollout, running=bool(board.rollout)
+            labels=board.labels,
+            rollout=board.rollout,
+            running=bool(board.rollout and not board.dropped),
+            attention=board.dropped,
         )
         board.lease = lease = reports.heartbeat(self.hub, board.id, beat, HEARTBEAT_SECONDS).lease
         if lease:
@@ -164,7 +194,11 @@ class Fleet:
             jobs.report(self.hub, caller, work.key, wire.Report(state="done", answer=answer))
             self.coordinator.search()
 
-    def tick(self):
+    def tick(self, times=1):
+        for _ in range(times):
+            self._tick()
+
+    def _tick(self):
         self.hub.now.time += self.step
         self._search()
         self.coordinator.steer()
@@ -197,6 +231,10 @@ class Fleet:
         rollouts.start(
             self.hub, "test", self.board_class, wire.RolloutRequest(changes=changes, **terms)
         )
+
+    def roll_out(self, changes):
+        self.start_rollout(changes, soak_seconds=0)
+        return self.run("rollouts")
 
     def cap(self, **caps):
         controls.set_caps(self.hub, "test", wire.Caps(**caps))

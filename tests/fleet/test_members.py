@@ -2,6 +2,7 @@
 
 import hashlib
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -11,14 +12,26 @@ from autoosd.build.remote import RemoteBuilder
 from autoosd.change import Change
 from autoosd.deploy import record
 from autoosd.errors import AutoosdError
-from autoosd.fleet.hub import campaigns, leases, rollouts, tables, views
+from autoosd.fleet.hub import (
+    access,
+    backups,
+    campaigns,
+    classes,
+    keys,
+    leases,
+    rollouts,
+    tables,
+    views,
+)
 from autoosd.fleet.hub.coordinator import Coordinator
-from autoosd.fleet.member import Member
-from autoosd.fleet.protocol import signing, wire
+from autoosd.fleet.member import Assignment, Member
+from autoosd.fleet.protocol import enrolment, signing, wire
 from autoosd.fleet.protocol.builder import HubRoutes
 from autoosd.fleet.protocol.connection import connect
 from autoosd.fleet.worker import Worker
 from autoosd.host.connection import Connection, Unreachable
+from autoosd.host.document import Document
+from autoosd.knobs import lessons
 from autoosd.machine.reboot_policy import Blocker
 from autoosd.settings import FleetSettings, Settings
 from autoosd.trial import interrupt
@@ -27,7 +40,7 @@ from autoosd.trial.store import Store
 from tests.conftest import spec
 from tests.fakes import World
 from tests.fleet.conftest import token
-from tests.fleet.simulation import PROFILE
+from tests.fleet.simulation import OPERATOR, PROFILE
 
 
 class FakeStation(World):
@@ -124,6 +137,8 @@ def test_a_campaign_a_rollout_and_one_that_fails_on_its_canary(hub, stations, mo
     campaign = run(hub, stations, "campaigns")
     assert (campaign["champion"], [trial["boards"] for trial in campaign["trials"]]) == (2, [3, 3])
     assert len(sent) == 2 * len(set(sent)) == 12
+    with hub.transaction() as db:
+        assert all(result.metrics for _, result in leases.results(db))
     assert roll_out(hub, stations)["status"] == "finished"
     assert all(station.board.promoted and "psi=0" in station.board.words for station in stations)
 
@@ -139,6 +154,10 @@ def test_a_campaign_a_rollout_and_one_that_fails_on_its_canary(hub, stations, mo
         False,
     ]
     assert stations[0].board.promoted  # its last champion
+    # The hub has the lesson, and the board none that it would go on declining for.
+    with hub.transaction() as db:
+        assert classes.barring(db, failed["class"], [Change.parse("cmdline:skew_tick=1")])
+    assert "fails" not in {x.finding for x in lessons.load(stations[0].state_dir).lessons}
 
     rollouts.roll_back_all(hub, "test")
     for _ in range(4):
@@ -191,9 +210,75 @@ def test_an_earlier_hubs_lease_of_the_same_number_is_not_taken_for_this_one(hub,
 
 def test_a_board_joins_no_hub_with_another_key(hub, url, tmp_path, monkeypatch):
     (tmp_path / "join").write_text(token(hub, "join"))
-    monkeypatch.setattr(hub, "public_key", "another")
+    monkeypatch.setattr(keys, "named", lambda db, fingerprint: "another")
     with pytest.raises(AutoosdError, match="not the one in the join token"):
         FakeStation(tmp_path / "b", FleetSettings(url=url, token_file=tmp_path / "join")).step()
+
+
+def trusted(station):
+    return enrolment.current(station.state_dir).public_key
+
+
+def test_boards_follow_a_rotation_and_after_a_lost_key_only_a_new_token(hub, stations, tmp_path):
+    station, first_token = stations[0], (tmp_path / "join").read_text()
+    first_key = hub.public_key
+    for _ in range(2):
+        keys.rotate(hub, "test", lost=False)
+    from_old_image = FakeStation(tmp_path / "late", station.settings.fleet)
+    for each in (station, from_old_image):
+        each.step()
+        assert trusted(each) == hub.public_key
+    before = hub.public_key
+    keys.rotate(hub, "test", lost=True)
+    member = Member(station.state_dir, station.settings, station)
+    member.step()
+    member.step()
+    with hub.transaction() as db:
+        assert "a new join token" in views.boards(hub, db)[0]["attention"]
+    assert trusted(station) == before
+    (tmp_path / "join").write_text(token(hub, "join"))
+    member.step()
+    assert trusted(station) == hub.public_key
+    # Nor does the old token bring a replaced key back.
+    (tmp_path / "join").write_text(first_token)
+    old_keys = [wire.Key(public_key=first_key, endorsement="")]
+    own = enrolment.current(station.state_dir)
+    assert not enrolment.follow_keys(station.state_dir, station.settings.fleet, own, old_keys)
+
+
+def test_boards_rejoin_a_restored_hub_and_take_its_rollback(hub, stations, tmp_path):
+    backups.write(hub, tmp_path / "hub.tar")
+    newcomer = FakeStation(tmp_path / "new", stations[0].settings.fleet)
+    newcomer.step()
+    both = [stations[0], newcomer]
+    for number in (2, 3):
+        access.revoke_board(hub, OPERATOR, number)
+    assert roll_out(hub, both, "psi=0")["boards"] == 2
+    held = Assignment(lease=wire.Lease(id=1, kind="trial"), result=wire.Result(outcome="void"))
+    Document(stations[0].state_dir / "assignment.json", Assignment).save(held)
+    with hub.alone() as db:
+        for table in (tables.tasks, tables.credentials, tables.devices):
+            db.execute(table.delete())
+    backups.restore(hub, tmp_path / "hub.tar")
+    for station in stations[1:]:
+        station.step()
+    campaigns.start(hub, "test", "")
+    coordinator = Coordinator(hub)
+    coordinator.search()
+    coordinator.steer()
+    stations[1].step()  # lease 1 is now another board's
+    for station in both * 2:
+        station.step()
+    rollouts.roll_back_all(hub, "test")
+    for station in [stations[1], stations[1], *both * 8]:
+        station.step()
+    assert all(station.board.running().on_stock for station in both)
+
+
+def test_a_revoked_board_does_not_join_again(hub, stations):
+    access.revoke_board(hub, OPERATOR, 1)
+    with pytest.raises(AutoosdError, match="has been revoked, and the board cannot join again"):
+        stations[0].step()
 
 
 @pytest.fixture
@@ -230,7 +315,9 @@ def test_a_stored_job_of_an_earlier_release_keeps_its_key():
     assert signing.job_key(Question.load(stored)) == key
 
 
-def test_a_kernel_is_built_once_fetched_resumably_and_refused_if_altered(hub, board, tmp_path):
+def test_a_kernel_is_built_once_fetched_resumably_and_refused_if_altered(
+    hub, stations, board, tmp_path
+):
     config = board(0).resolve({"CONFIG_PSI": "n"})
     whole = board(0).build(config, lambda objects: None)
     (partial := tmp_path / "cache1/downloads" / whole.name).parent.mkdir(parents=True)
@@ -242,6 +329,18 @@ def test_a_kernel_is_built_once_fetched_resumably_and_refused_if_altered(hub, bo
         board(2).build(config, lambda objects: None)
     with hub.transaction() as db:
         assert views.overview(hub, db)["builds"] == {"started": 1, "done": 1}
-        db.execute(tables.jobs.update().where(tables.jobs.c.builds).values(answer="0" * 64))
+    misled = board(2)
+    signing.make_key(tmp_path / "other.pem")
+    misled.routes = replace(misled.routes, public_key=signing.public_half(tmp_path / "other.pem"))
     with pytest.raises(AutoosdError, match="signature is not the hub's"):
-        board(2).build(config, lambda objects: None)
+        misled.build(config, lambda objects: None)
+
+    # A new key signs the kernel that is there, and one whose file is lost is built again.
+    keys.rotate(hub, "test", lost=False)
+    for station in stations[:2] * 2:
+        station.step()
+    assert board(0).build(config, print) == whole
+    stored.unlink()
+    board(1).build(config, print)
+    with hub.transaction() as db:
+        assert views.overview(hub, db)["builds"] == {"started": 2, "done": 1}

@@ -19,12 +19,15 @@ def add_commands(group: Any) -> None:
             ("tokens", "list the tokens"),
             ("revoke", "shut a board or a token out"),
             ("start", "start a campaign for a class"),
-            ("stop", "stop it"),
+            ("stop", "stop a class's campaign"),
             ("rollout", "bring a class's champion to its boards, in waves"),
             ("pause", "give out no more trials or rollouts"),
-            ("resume", "go on"),
-            ("cap", "limit how many boards may be down at once"),
-            ("rollback", "return every board to stock"),
+            ("resume", "give out trials and rollouts again"),
+            ("cap", "show or limit how many boards may be down at once"),
+            ("rollback", "return a class to its champion before, or every board to stock"),
+            ("retry", "offer a board that is held back its champion again"),
+            ("lessons", "list what a class's trials have shown"),
+            ("forget", "delete a lesson, so that its changes may be tried again"),
             ("build", "be one of the fleet's builders"),
         )
     }
@@ -33,8 +36,19 @@ def add_commands(group: Any) -> None:
         parser.add_argument(
             "--token-file", type=Path, metavar="FILE", help="default: fleet.token_file"
         )
-    for name in ("start", "stop", "rollout"):
+    for name in ("start", "stop", "rollout", "lessons", "forget"):
         made[name].add_argument("board_class", metavar="CLASS", help="the start of its ID")
+    made["forget"].add_argument("number", type=positive, metavar="N", help="the lesson's number")
+    made["retry"].add_argument("number", type=positive, metavar="N", help="the board's ID")
+    made["rollback"].add_argument(
+        "board_class",
+        nargs="?",
+        metavar="CLASS",
+        help="the start of its ID; default: all, to stock",
+    )
+    made["rollback"].add_argument(
+        "--stock", action="store_true", help="return the class to stock, not to its champion before"
+    )
     made["boards"].add_argument(
         "--attention", action="store_true", help="those in need of a person"
     )
@@ -45,20 +59,27 @@ def add_commands(group: Any) -> None:
     made["revoke"].add_argument("what", choices=["board", "token"], help="which of the two")
     made["revoke"].add_argument("number", type=positive, metavar="N", help="its ID")
     made["cap"].add_argument(
-        "caps", nargs="*", metavar="[LABEL=]N", help="all of them; default: a fifth"
+        "caps",
+        nargs="*",
+        metavar="[LABEL=]N",
+        help="the caps to change; `default` restores a fifth, and LABEL=none removes that cap",
     )
     rollout, build = made["rollout"], made["build"]
     rollout.set_defaults(config=None)
     rollout.add_argument("--approve", action="store_true", help="accept its unclassified changes")
     rollout.add_argument(
-        "--soak", type=int, default=1800, metavar="SECONDS", help="of a wave; default: 1800"
+        "--soak",
+        type=int,
+        default=1800,
+        metavar="SECONDS",
+        help="how long a wave must run it before the next begins; default: 1800",
     )
     rollout.add_argument(
         "--silence",
         type=positive,
         default=600,
         metavar="SECONDS",
-        help="that halts it; default: 600",
+        help="how long a board that has it may be silent; default: 600",
     )
     rollout.add_argument(
         "--cmdline", default="", metavar="ARGS", help="your own boot parameters instead"

@@ -8,11 +8,13 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from autoosd.errors import one_line
-from autoosd.fleet.hub import leases
+from autoosd.fleet.hub import keys, leases
 from autoosd.fleet.hub.database import Hub, Refusal, insert
 from autoosd.fleet.hub.tables import credentials, devices, tasks
 from autoosd.fleet.protocol import signing, wire
 from autoosd.host import files
+
+_ENROLMENT = "/var/lib/autoosd/enrolment.json"
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,13 @@ def identify(hub: Hub, token: str) -> Caller:
         raise Refusal(401, "this needs a credential", "send `Authorization: Bearer TOKEN`")
     with hub.transaction() as db:
         row = db.execute(_BY_DIGEST, {"wanted": _digest(token)}).first()
-    if not row or row.revoked:
-        cause = "the credential has been revoked" if row else "the credential is not known"
-        raise Refusal(401, cause, "ask the fleet's operator for a new one")
+    if not row:
+        hint = f"ask the fleet's operator for a token; a board joins anew without {_ENROLMENT}"
+        raise Refusal(401, "the credential is not known", hint)
+    if row.revoked:
+        raise Refusal(
+            401, "the credential has been revoked", "ask the fleet's operator for a new one"
+        )
     return Caller(row.id, row.role, row.name, row.device)
 
 
@@ -73,20 +79,25 @@ def ensure_operator(hub: Hub) -> None:
             files.write_secret(path, issue(hub, "the hub", request)[1] + "\n")
 
 
-def enrol(hub: Hub, caller: Caller, joining: wire.Joining) -> wire.Welcome:
-    """Add a board to the fleet. A repeated request gets the same answer."""
+def enrol(hub: Hub, caller: Caller, joining: wire.Joining, fingerprint: str = "") -> wire.Welcome:
+    """Add a board to the fleet. A repeated request gets the same answer.
+
+    The board starts from the key whose `fingerprint` is in its join token, even a replaced one.
+    """
     with hub.alone() as db:
+        public_key = keys.named(db, fingerprint)
         known = db.execute(_BY_DIGEST, {"wanted": _digest(joining.credential)}).first()
         if known and (known.revoked or not known.device):
-            raise Refusal(403, "that credential cannot join", "delete the board's enrolment.json")
+            cause = "that credential is revoked, or is no board's"
+            raise Refusal(403, cause, f"to join as a new board, delete {_ENROLMENT}")
         if known:
-            return wire.Welcome(device=known.device, public_key=hub.public_key)
-        name = one_line(joining.name)
+            return wire.Welcome(device=known.device, public_key=public_key)
+        name, trusted = one_line(joining.name), signing.fingerprint(public_key)
         facts = {"labels": "{}", "revoked": False, "running": False, "attention": ""}
-        device = insert(db, devices, name=name, seen=hub.now(), **facts)
+        device = insert(db, devices, name=name, seen=hub.now(), signing_key=trusted, **facts)
         _add(db, joining.credential, "board", name, device)
         hub.note(db, str(caller), f"enrolled board {device}, {name}", device)
-    return wire.Welcome(device=device, public_key=hub.public_key)
+    return wire.Welcome(device=device, public_key=public_key)
 
 
 def revoke_token(hub: Hub, caller: Caller, number: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastapi import APIRouter, FastAPI, Header, Path, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import Response, StreamingResponse
+from fastapi.responses import JSONResponse, Response, StreamingResponse
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -17,7 +17,7 @@ from autoosd import __version__
 from autoosd.build.builder import Toolchain
 from autoosd.build.jobs import Job, Question
 from autoosd.errors import InputError, explain
-from autoosd.fleet.hub import access, classes, jobs, operating, reports
+from autoosd.fleet.hub import access, classes, jobs, keys, operating, reports
 from autoosd.fleet.hub.database import Hub, Refusal
 from autoosd.fleet.hub.gate import Gate, refuse
 from autoosd.fleet.hub.operating import NUMBERS, caller_of
@@ -39,16 +39,20 @@ def _for_boards(hub: Hub, interval: float) -> APIRouter:
     @routes.post("/devices")
     def enrol(request: Request, joining: wire.Joining) -> wire.Welcome:
         """Exchange a join token for a place in the fleet."""
-        return access.enrol(hub, caller_of(request, "join"), joining)
+        fingerprint = request.headers.get("authorization", "").strip().rpartition(".")[2]
+        return access.enrol(hub, caller_of(request, "join"), joining, fingerprint)
 
     @routes.put("/devices/{device}/profile")
     def describe(request: Request, device: int, profile: wire.Profile) -> wire.Classed:
         return wire.Classed(board_class=classes.place(hub, _board(request, device), profile))
 
-    @routes.post("/devices/{device}/heartbeat")
-    def heartbeat(request: Request, device: int, beat: wire.Heartbeat) -> wire.Orders:
+    @routes.post("/devices/{device}/heartbeat", response_model=wire.Orders)
+    def heartbeat(request: Request, device: int, beat: wire.Heartbeat) -> Response:
         """Report a board's state. This renews its lease, or gives it one."""
-        return reports.heartbeat(hub, _board(request, device), beat, interval)
+        orders = reports.heartbeat(hub, _board(request, device), beat, interval).dump()
+        if not beat.key:
+            del orders["keys"]
+        return JSONResponse(orders)
 
     @routes.put("/devices/{device}/leases/{lease}")
     def finish(
@@ -67,7 +71,11 @@ def _for_boards(hub: Hub, interval: float) -> APIRouter:
 
     @routes.post("/jobs")
     def ask(request: Request, question: Question) -> Job:
-        return jobs.submit(hub, question, caller_of(request, "board").device)
+        device = caller_of(request, "board").device or 0
+        if question.kind == "build":
+            with hub.transaction() as db:
+                keys.require_current(db, device)
+        return jobs.submit(hub, question, device)
 
     @routes.get("/jobs/{key}")
     def job(request: Request, key: str = _HASH) -> Job:

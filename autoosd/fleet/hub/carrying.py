@@ -10,7 +10,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
-from autoosd.change import BUILD, Change
+from autoosd.change import BOOT, BUILD, Change
+from autoosd.deploy.carrying import up_to
 from autoosd.experiment import SearchState
 from autoosd.fleet.hub import classes, jobs, operations, rollouts, tables
 from autoosd.fleet.hub.campaigns import LEAST_BOARDS, Campaign
@@ -18,7 +19,6 @@ from autoosd.fleet.hub.database import Hub
 from autoosd.fleet.hub.rollouts import Rollout
 from autoosd.fleet.hub.tables import operations as table
 from autoosd.fleet.protocol import wire
-from autoosd.knobs.kinds import stage_of
 
 _CARRYING = sa.select(tables.classes.c.id, tables.classes.c.inherits).where(
     tables.classes.c.carrying
@@ -39,12 +39,7 @@ def _step(hub: Hub, db: Connection, key: str, inherits: int, rows: Sequence[Any]
     row = next((row for row in rows if row.kind == "campaign"), None)
     last = Campaign.load_json(row.record) if row else None
     if row is not None and last and row.id == rows[0].id and last.history(hub).champion():
-        request = wire.RolloutRequest(
-            approved=source.approved,
-            soak_seconds=source.soak_seconds,
-            silence_seconds=source.silence_seconds,
-        )
-        rollouts.begin(hub, db, "the hub", key, rollouts.of_champion(hub, db, key, request))
+        _roll_out(hub, db, key, source)
         return
     if last and last.given == source.changes:
         classes.update(db, key, carrying=False)
@@ -61,11 +56,23 @@ def _step(hub: Hub, db: Connection, key: str, inherits: int, rows: Sequence[Any]
         hub.note(db, "the hub", text)
 
 
+def _roll_out(hub: Hub, db: Connection, key: str, source: Rollout) -> None:
+    """Roll the confirmed changes out on the terms that the operator gave the first time."""
+    request = wire.RolloutRequest(
+        soak_seconds=source.soak_seconds, silence_seconds=source.silence_seconds
+    )
+    record = rollouts.of_champion(hub, db, key, request)
+    # An approval does not extend to symbols that only the new kernel has.
+    seen = {*source.costs.unclassified, *(change.knob for change in source.changes)}
+    record.approved = source.approved and seen.issuperset(record.costs.unclassified)
+    rollouts.begin(hub, db, "the hub", key, record)
+
+
 def _possible_now(db: Connection, key: str, source: Rollout) -> list[Change]:
     """Return all of a rollout's changes, or while a builder is lacking, those that need none."""
     profile = classes.profile(db, key)
     if BUILD in profile.kinds and not jobs.toolchain(db, profile.target):
-        return [change for change in source.changes if stage_of(change) != BUILD]
+        return up_to(source.changes, BOOT)
     return source.changes
 
 

@@ -2,7 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -19,6 +21,7 @@ from autoosd.fleet.hub import (
     jobs,
     leases,
     operations,
+    tidying,
     waves,
 )
 from autoosd.fleet.hub.campaigns import Campaign
@@ -116,19 +119,35 @@ class Coordinator:
             campaigns.save(hub, db, row.id, "finished" if ended else "active", record)
         return pause
 
-    def keep_doing(self, work: Callable[[], None], seconds: float, stop: threading.Event) -> None:
-        """Call `work` every so many seconds until `stop` is set. A lasting error is logged once."""
-        last_error = ""
-        while not stop.wait(seconds):
-            try:
-                work()
-                last_error = ""
-            except SQLAlchemyError as error:  # such as a full disk, or a server that restarts
-                text = f"{self.hub.refusal_for(error).cause}: {getattr(error, 'orig', error)}"
-                if text != last_error:
-                    log.error("%s", last_error := text)
-            except Exception:
-                log.exception("going on after an error")
+
+@contextmanager
+def running(hub: Hub, interval: float) -> Iterator[None]:
+    """Do the hub's periodic work in threads, for boards that report every `interval` seconds."""
+    coordinator, stop = Coordinator(hub, interval), threading.Event()
+    for work, seconds in (
+        (coordinator.steer, min(interval, 2)),
+        (coordinator.search, min(interval, 2)),
+        (partial(tidying.tidy, hub), tidying.PERIOD_SECONDS),
+    ):
+        threading.Thread(target=_repeat, args=(hub, work, seconds, stop), daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
+def _repeat(hub: Hub, work: Callable[[], None], seconds: float, stop: threading.Event) -> None:
+    last_error = ""
+    while not stop.wait(seconds):
+        try:
+            work()
+            last_error = ""
+        except SQLAlchemyError as error:  # such as a full disk, which is logged once
+            text = f"{hub.refusal_for(error).cause}: {getattr(error, 'orig', error)}"
+            if text != last_error:
+                log.error("%s", last_error := text)
+        except Exception:
+            log.exception("going on after an error")
 
 
 def _carried(record: Campaign, has_champion: bool) -> str:

@@ -19,6 +19,7 @@ from autoosd.host import files
 from autoosd.settings import Settings
 
 FORMAT_VERSION = 2
+SQLITE_FILE = "hub.sqlite"
 _MIGRATION_LOCK = 0x6175746F
 _POSTGRESQL_DISK_FULL = "53100"
 
@@ -52,7 +53,7 @@ class Hub:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             address = sa.engine.make_url(
-                url or sa.engine.URL.create("sqlite", database=str(state_dir / "hub.sqlite"))
+                url or sa.engine.URL.create("sqlite", database=str(state_dir / SQLITE_FILE))
             )
             if address.drivername in ("postgres", "postgresql"):
                 address = address.set(drivername="postgresql+psycopg2")
@@ -75,7 +76,6 @@ class Hub:
         if sqlite:
             sa.event.listen(self._engine, "connect", _tune_sqlite)
         with files.locked(state_dir / "setup.lock"):
-            self.public_key = signing.ensure_key(self.private_key)
             try:
                 self._migrate(sqlite)
             except sa.exc.DBAPIError as error:
@@ -100,6 +100,22 @@ class Hub:
             place = str(Path(__file__).with_name("migrations"))
             config.set_main_option("script_location", place.replace("%", "%%"))
             command.upgrade(config, "head")
+            if not current_key(db):
+                self._add_first_key(db)
+
+    def _add_first_key(self, db: Connection) -> None:
+        # Each token names the key, so a hub that has any must not make another.
+        if not (self.private_key.exists() or db.scalar(sa.select(tables.credentials.c.id))):
+            signing.make_key(self.private_key)
+        if self.private_key.exists():
+            public_key = signing.public_half(self.private_key)
+            insert(db, tables.signing_keys, public_key=public_key, endorsement="")
+
+    @property
+    def public_key(self) -> str:
+        """The key that kernels are signed with now."""
+        with self.transaction() as db:
+            return current_key(db)
 
     def close(self) -> None:
         """Close all connections to the database."""
@@ -116,6 +132,14 @@ class Hub:
             db.execute(tables.fleet.update().values(id=1))
             yield db
 
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """Begin a transaction that reads the whole database as it is at one moment."""
+        with self._engine.begin() as db:
+            frozen = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+            db.execute(sa.text("BEGIN" if self._is_sqlite else frozen))
+            yield db
+
     def note(self, db: Connection, who: str, what: str, device: int | None = None) -> None:
         """Add an entry to the audit log. `device` is the board that it is about."""
         entry = {"who": one_line(who), "what": one_line(what), "device": device}
@@ -130,6 +154,12 @@ class Hub:
         if self._is_sqlite and ("disk is full" in str(cause) or not files.free_mib(self.state_dir)):
             return Refusal(503, f"the hub's disk is full ({self.state_dir})", hint)
         return Refusal(503, "the hub's database has failed", "see the hub's log")
+
+
+def current_key(db: Connection) -> str:
+    """Return the public key that kernels are signed with, or "" if that is not known."""
+    keys = sa.select(tables.signing_keys.c.public_key).order_by(tables.signing_keys.c.id.desc())
+    return db.scalar(keys) or ""
 
 
 def insert(db: Connection, table: sa.Table, **values: Any) -> int:

@@ -12,7 +12,7 @@ from autoosd.build.kconfig.config import Config
 from autoosd.errors import AutoosdError, one_line
 from autoosd.fleet.hub import operations
 from autoosd.fleet.hub.access import Caller
-from autoosd.fleet.hub.database import Hub, Refusal
+from autoosd.fleet.hub.database import Hub, Refusal, current_key
 from autoosd.fleet.hub.tables import jobs, toolchains
 from autoosd.fleet.protocol import signing, wire
 from autoosd.host.connection import LONGEST_PAUSE
@@ -55,12 +55,22 @@ def toolchain(db: Connection, target: str) -> Toolchain | None:
     return Toolchain.load_json(text) if text else None
 
 
+def _can_be_fetched(hub: Hub, db: Connection, job: Job) -> bool:
+    """Return False for a kernel that a restore or a lost key has left without file or signature."""
+    is_signed = signing.is_signed(current_key(db), job.key, job.answer, job.signature)
+    return is_signed and (hub.kernels / job.answer).exists()
+
+
 def submit(hub: Hub, question: Question, asker: int | None = None, spare: bool = False) -> Job:
     """Return the job for a question, and queue it if it is new. A `spare` one goes last."""
     key, turn = signing.job_key(question), hub.now() + (_SPARE_DELAY if spare else 0)
     this = jobs.c.key == key
     with hub.transaction() as db:
-        if (job := _shown(db, key)) and job.state in ("done", "failed", "working"):
+        job = _shown(db, key)
+        if asker and job and job.signature and not _can_be_fetched(hub, db, job):
+            lost = sa.and_(this, jobs.c.signature == job.signature)
+            db.execute(jobs.update().where(lost).values(state="queued", answer="", signature=""))
+        elif job and job.state in ("done", "failed", "working"):
             long_unasked = sa.and_(this, jobs.c.state == "done", jobs.c.expires < hub.now() - 86400)
             db.execute(jobs.update().where(long_unasked).values(expires=hub.now()))
             return job

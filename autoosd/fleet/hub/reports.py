@@ -9,7 +9,7 @@ from sqlalchemy.engine import Connection
 
 from autoosd.bench.metrics import Shift
 from autoosd.errors import one_line
-from autoosd.fleet.hub import controls, desired, failures, leases
+from autoosd.fleet.hub import controls, desired, failures, keys, leases
 from autoosd.fleet.hub.database import Hub, Refusal
 from autoosd.fleet.hub.tables import classes, devices, tasks
 from autoosd.fleet.protocol import wire
@@ -40,18 +40,23 @@ def heartbeat(hub: Hub, number: int, beat: wire.Heartbeat, interval: float) -> w
         board = _board(db, number)
         if (board.rollout, board.running) != (beat.rollout, beat.running):
             board = _note_champion(db, board, beat)
+        new_keys = keys.after(db, beat.key) if beat.key else []
+    return _orders(hub, board, beat).but(interval=interval, keys=new_keys)
+
+
+def _orders(hub: Hub, board: Any, beat: wire.Heartbeat) -> wire.Orders:
     if board.lease:
         with hub.alone() as db:
-            return _renew(hub, db, _board(db, number), beat).but(interval=interval)
+            return _renew(hub, db, _board(db, board.id), beat)
     # A lease that the hub does not know is from before a restore, and counts against no cap.
-    orders = wire.Orders(interval=interval, recalled=bool(beat.lease))
+    orders = wire.Orders(recalled=bool(beat.lease))
     if beat.lease or not beat.available:
         return orders
     with hub.transaction() as db:
         if not _next_task(hub, db, board):
             return orders  # most heartbeats end here, and wait for no other
     with hub.alone() as db:
-        return orders.but(lease=_grant(hub, db, _board(db, number)))
+        return orders.but(lease=_grant(hub, db, _board(db, board.id)))
 
 
 def _note_champion(db: Connection, board: Any, beat: wire.Heartbeat) -> Any:

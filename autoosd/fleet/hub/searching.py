@@ -8,6 +8,7 @@ from autoosd.agent.advisor import Advisor
 from autoosd.build import baseline
 from autoosd.build.kconfig import config as configs
 from autoosd.build.kconfig import live
+from autoosd.deploy.carrying import carry
 from autoosd.fleet.hub import classes
 from autoosd.fleet.hub.campaigns import Campaign, Trial
 from autoosd.fleet.hub.database import Hub
@@ -106,7 +107,10 @@ class ClassSearch:
             lambda event, text: log.info("%s", text),
         )
         if isinstance(step, Propose) and record.given:
-            return searcher.take_given(record.given, "gain", whole=False)
+            left = carry(record.given, searcher.advice_context())
+            update = searcher.take_given(left.changes, "gain", whole=False)
+            refused = [*left.refused, *update.state.refused]
+            return replace(update, state=update.state.but(refused=refused))
         if isinstance(step, Propose):
             return searcher.propose(step, self.advisor())
         if isinstance(step, Start):

@@ -51,9 +51,10 @@ def decide(ratios: Ratios, margin_percent: float, repeats: int) -> Decision:
     if is_slower(ratios, margin_percent):
         return "turn back"
     found, least = gain(ratios, margin_percent, _TO_PASS), 1 - margin_percent / 100
-    if found.ratio >= least and (found.low or 0) > min(least, 1 - _TOLERATED_LOSS):
+    # Among few boards, one wild one could hide the others' loss from the interval.
+    middle = statistics.median(map(statistics.geometric_mean, ratios.values()))
+    if middle >= least and (found.low or 0) > min(least, 1 - _TOLERATED_LOSS):
         return "pass"
     if repeats < MOST_REPEATS:
         return "unclear"
-    middle = statistics.median(map(statistics.geometric_mean, ratios.values()))
     return "pass" if middle >= least else "turn back"

@@ -28,11 +28,14 @@ def fingerprint(public_key: str) -> str:
     return hashlib.sha256(public_key.encode(errors="replace")).hexdigest()[:32]
 
 
-def ensure_key(path: Path) -> str:
-    """Make the private key if there is none, and return its public half as PEM."""
-    if not path.exists():
-        form = (pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
-        files.write_secret(path, Ed25519PrivateKey.generate().private_bytes(*form).decode())
+def make_key(path: Path) -> None:
+    """Write a new private key."""
+    form = (pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
+    files.write_secret(path, Ed25519PrivateKey.generate().private_bytes(*form).decode())
+
+
+def public_half(path: Path) -> str:
+    """Return the public half of a private key, as PEM."""
     public = _private_key(path).public_key()
     return public.public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo).decode()
 
@@ -58,11 +61,29 @@ def sign(private_key: Path, key: str, sha256: str) -> str:
 
 def is_signed(public_key: str, key: str, sha256: str, signature: str) -> bool:
     """Return whether the holder of this key has signed that this bundle answers this job."""
+    return _verifies(public_key, _statement(key, sha256), signature)
+
+
+def _succession(successor: str) -> bytes:
+    return f"autoosd key 1 {successor}".encode(errors="replace")
+
+
+def endorse(private_key: Path, successor: str) -> str:
+    """Return the signature which says that the public key `successor` replaces this key."""
+    return _private_key(private_key).sign(_succession(successor)).hex()
+
+
+def is_endorsed(public_key: str, successor: str, signature: str) -> bool:
+    """Return whether the holder of `public_key` has signed that `successor` replaces it."""
+    return _verifies(public_key, _succession(successor), signature)
+
+
+def _verifies(public_key: str, statement: bytes, signature: str) -> bool:
     try:
         signer = pem.load_pem_public_key(public_key.encode())
         if not isinstance(signer, Ed25519PublicKey):
             return False
-        signer.verify(bytes.fromhex(signature), _statement(key, sha256))
+        signer.verify(bytes.fromhex(signature), statement)
     except (ValueError, InvalidSignature, UnsupportedAlgorithm):
         return False
     return True

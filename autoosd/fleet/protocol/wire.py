@@ -1,4 +1,8 @@
-"""What boards, builders and operators say to a hub. Its OpenAPI description is made from these."""
+"""What boards, builders and operators say to a hub. Its OpenAPI description is made from these.
+
+A board refuses fields that it does not know, so an answer may have a new one only if the request
+shows that the board knows it.
+"""
 
 from typing import Literal
 
@@ -92,12 +96,20 @@ class Lease(Model):
     approved: bool = False  # the operator accepts its unclassified changes
 
 
+class Key(Model):
+    """A hub's public key for kernels, with the signature on it of the key that it has replaced."""
+
+    public_key: str
+    endorsement: str  # empty if that key was lost
+
+
 class Orders(Model):
     """The hub's answer to a heartbeat, with the seconds until the next one."""
 
     lease: Lease | None = None
     recalled: bool = False  # give the present lease up
     interval: float = Field(default=30, gt=0, le=3600)
+    keys: list[Key] = []  # those after the board's; only for a board that has named its own
 
 
 class Result(Model):
