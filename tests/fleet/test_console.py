@@ -189,6 +189,8 @@ def test_boards_are_searched_filtered_and_paged_and_those_in_need_push_nothing_d
         f"class={fleet.board_class}": 2,
         "state=stock&q=board": 2,
         "state=champion": 0,
+        "state=stock": 200,
+        "state=silent": 0,
     }.items():
         assert operator.read(f"/boards?{query}").text("found").startswith(f"{total} boards"), query
 
@@ -197,9 +199,9 @@ def test_a_waves_tasks_are_paged_with_failures_first(hub, operator, monkeypatch)
     fleet = scenes.fleet_of(hub, 13)
     fleet.breaks = lambda names, board: bool(names) and board.id == 13
     scenes.roll_out(fleet, PSI)
-    whole = operator.read("/rollouts/1?wave=3").rows("tasks")
+    whole = operator.read("/rollouts/1?wave=2").rows("tasks")
     monkeypatch.setattr(paging, "PAGE_SIZE", 4)
-    pages = [operator.read(f"/rollouts/1?wave=3&page={n}").rows("tasks") for n in (1, 2, 3)]
+    pages = [operator.read(f"/rollouts/1?wave=2&page={n}").rows("tasks") for n in (1, 2, 3)]
     assert [row for page in pages for row in page] == whole
     assert (len(pages[0]), "Failed" in whole[0], "Done" in whole[-1]) == (4, True, True)
 

@@ -1,7 +1,7 @@
 """Counting, searching and listing boards. No query here hands Python a row for every board."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from autoosd.fleet.hub import views
 from autoosd.fleet.hub.console import paging, tasks
 from autoosd.fleet.hub.console.paging import Page
 from autoosd.fleet.hub.database import Hub, Refusal
-from autoosd.fleet.hub.tables import devices
+from autoosd.fleet.hub.tables import classes, devices
 
 STATES = {
     "attention": "Needs a person",
@@ -23,7 +23,8 @@ STATES = {
     "revoked": "Revoked",
 }
 _MOST_WORDS = 8
-_ENROLLED = devices.c.revoked == sa.false()
+_ENROLLED, _DOWN = devices.c.revoked == sa.false(), devices.c.lease > 0
+_ON_STOCK, _ON_CHAMPION = devices.c.running == sa.false(), devices.c.running == sa.true()
 
 
 def counts(hub: Hub, db: Connection, key: str | None = None) -> dict[str | None, Counter[str]]:
@@ -31,29 +32,35 @@ def counts(hub: Hub, db: Connection, key: str | None = None) -> dict[str | None,
 
     Counts one class if `key` is given. Boards that have sent no profile yet are under None.
     """
-    conditions = {
-        "boards": sa.true(),
-        "on_champion": devices.c.running == sa.true(),
-        "down": devices.c.lease.is_not(None),
-        "need_a_person": views.in_need(hub),
+
+    def figures(board_class: Any) -> list[Any]:
+        # Each is a range of one index, which is several times faster than a GROUP BY.
+        own = sa.select(sa.func.count()).where(_ENROLLED, devices.c.board_class == board_class)
+        down = sa.and_(devices.c.running.in_([False, True]), _DOWN)
+        conditions = (_ON_STOCK, _ON_CHAMPION, down, views.in_need(hub))
+        return [own.where(condition).scalar_subquery() for condition in conditions]
+
+    query = sa.select(classes.c.id, *figures(classes.c.id))
+    if key:
+        query = query.where(classes.c.id == key)
+    rows = db.execute(query if key else query.union_all(sa.select(sa.null(), *figures(None))))
+    return {
+        board_class: Counter(boards=stock + tuned, on_champion=tuned, down=down, need_a_person=need)
+        for board_class, stock, tuned, down, need in rows
     }
-    chosen = [_ENROLLED, *([devices.c.board_class == key] if key else [])]
-    found: dict[str | None, Counter[str]] = defaultdict(Counter)
-    for name, condition in conditions.items():
-        query = sa.select(devices.c.board_class, sa.func.count()).where(*chosen, condition)
-        for board_class, count in db.execute(query.group_by(devices.c.board_class)):
-            found[board_class][name] = count
-    return found
+
+
+def on_champions(db: Connection) -> int:
+    """Count the boards of all classes that run a champion."""
+    return db.scalar(sa.select(sa.func.count()).where(_ENROLLED, _ON_CHAMPION)) or 0
 
 
 def _in_state(hub: Hub, state: str) -> Any:
-    heard = sa.and_(_ENROLLED, sa.not_(views.silent(hub)))
-    idle = sa.and_(heard, devices.c.lease.is_(None))
     conditions = {
         "attention": views.in_need(hub),
-        "champion": sa.and_(idle, devices.c.running),
-        "stock": sa.and_(idle, sa.not_(devices.c.running)),
-        "down": sa.and_(_ENROLLED, devices.c.lease.is_not(None)),
+        "champion": sa.and_(_ENROLLED, _ON_CHAMPION),
+        "stock": sa.and_(_ENROLLED, _ON_STOCK),
+        "down": _DOWN,
         "silent": sa.and_(_ENROLLED, views.silent(hub)),
         "revoked": devices.c.revoked == sa.true(),
     }
@@ -62,10 +69,12 @@ def _in_state(hub: Hub, state: str) -> Any:
     return conditions[state]
 
 
-def _matching(word: str) -> Any:
+def _matching(db: Connection, word: str) -> Any:
     """Return the condition for a word of a search: LABEL=VALUE, a number, or a part of a name."""
     pattern = word.replace("/", "//").replace("%", "/%").replace("_", "/_")
-    conditions = [devices.c.name.ilike(f"%{pattern}%", escape="/")]
+    # SQLite's LIKE ignores case by itself, in a third of the time that it takes with lower().
+    like = devices.c.name.like if db.dialect.name == "sqlite" else devices.c.name.ilike
+    conditions: list[Any] = [like(f"%{pattern}%", escape="/")]
     label, is_label, value = word.partition("=")
     if is_label:
         conditions = [devices.c.labels.contains(json.dumps({label: value})[1:-1], autoescape=True)]
@@ -75,8 +84,9 @@ def _matching(word: str) -> Any:
 
 
 def _query(hub: Hub, *conditions: Any) -> Any:
+    """Select boards by ID. With IS TRUE, SQLite stops at the limit and does not sort them all."""
     query = sa.select(devices, views.silent(hub).label("silent"))
-    return query.where(*conditions).order_by(devices.c.id)
+    return query.where(*(each.is_(sa.true()) for each in conditions)).order_by(devices.c.id)
 
 
 def _described(db: Connection, rows: list[Any]) -> list[dict[str, Any]]:
@@ -92,10 +102,10 @@ def search(hub: Hub, db: Connection, words: str, key: str, state: str, page: int
     """Return a page of the boards that match all the words, the class and the state, if given."""
     if len(split := words.split()) > _MOST_WORDS or len(words) > 500:
         raise Refusal(422, "the search is too long", f"give at most {_MOST_WORDS} words")
-    conditions = [_matching(word) for word in split]
+    conditions = [_matching(db, word) for word in split]
     conditions += [devices.c.board_class == key] if key else []
     conditions += [_in_state(hub, state)] if state else []
-    found = paging.fetch(db, _query(hub, *conditions), page)
+    found = paging.fetch(db, _query(hub, *conditions), page, devices.select().where(*conditions))
     return replace(found, rows=_described(db, found.rows))
 
 
@@ -106,6 +116,6 @@ def first_in_need(hub: Hub, db: Connection, most: int) -> list[dict[str, Any]]:
 
 def one(hub: Hub, db: Connection, number: int) -> dict[str, Any]:
     """Return one board. Refuses a number that no board has."""
-    if not (rows := list(db.execute(_query(hub, devices.c.id == number)))):
+    if not (rows := list(db.execute(_query(hub).where(devices.c.id == number)))):
         raise Refusal(404, f"there is no board {number}", "search for it among the boards")
     return _described(db, rows)[0]

@@ -128,10 +128,10 @@ def _rollout(visit: Visit, number: int) -> Response:
     hub, others = visit.hub, {leases.CATCH_UP: "later", leases.ROLLBACK: "rollback"}
     with hub.transaction() as db:
         shown = progress.rollout(hub, db, number)
-        # What the query calls each part of it. People count waves from 1.
-        parts = {str(wave + 1): wave for wave in range(shown.record.wave + 1)}
+        # By their names in the query.
+        parts = {str(wave): wave for wave in range(shown.record.wave + 1)}
         parts |= {others[part]: part for part in tasks.parts_of(db, number, list(others))}
-        chosen = visit.text("wave") if visit.text("wave") in parts else str(shown.record.wave + 1)
+        chosen = visit.text("wave") if visit.text("wave") in parts else str(shown.record.wave)
         return visit.page(
             "rollout.html",
             paused=controls.is_paused(db),

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
-PAGE_SIZE = 50
+PAGE_SIZE = 25
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,17 @@ class Page:
         return self.number * PAGE_SIZE < self.total
 
 
-def fetch(db: Connection, query: Any, number: int) -> Page:
-    """Return a page of an ordered query's rows. They are counted only if that is needed."""
+def fetch(db: Connection, query: Any, number: int, counted: Any = None) -> Page:
+    """Return a page of an ordered query's rows. They are counted only if that is needed.
+
+    `counted` is another query for the same rows, if that is quicker to count.
+    """
     skipped = (number - 1) * PAGE_SIZE
     rows = list(db.execute(query.limit(PAGE_SIZE).offset(skipped)))
     if len(rows) < PAGE_SIZE and (rows or not skipped):
         return Page(rows, number, skipped + len(rows))
-    counting = query.order_by(None).with_only_columns(sa.func.count(), maintain_column_froms=True)
+    unordered = (query if counted is None else counted).order_by(None)
+    counting = unordered.with_only_columns(sa.func.count(), maintain_column_froms=True)
     return Page(rows, number, db.scalar(counting) or 0)
 
 

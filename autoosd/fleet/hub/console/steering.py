@@ -36,8 +36,8 @@ def _class_facts(visit: Visit, key: str) -> dict[str, Any]:
         live = progress.listed(
             hub, db, table.c.board_class == own.id, table.c.status.in_(operations.LIVE)
         )
-        total = boards.counts(hub, db, own.id)[own.id]
-        return fleet_state(db) | {"own": own, "total": total, "operation": next(iter(live), None)}
+        size = classes.count(db, own.id)
+        return fleet_state(db) | {"own": own, "size": size, "operation": next(iter(live), None)}
 
 
 def _check_unchanged(visit: Visit, subject: object) -> None:
@@ -82,7 +82,7 @@ def _roll_back_all(visit: Visit) -> Response:
         rollouts.roll_back_all(visit.hub, visit.who)
         return redirect("/")
     with visit.hub.transaction() as db:
-        running = sum(count["on_champion"] for count in boards.counts(visit.hub, db).values())
+        running = boards.on_champions(db)
         return visit.page("confirm/rollback_all.html", **fleet_state(db), running=running)
 
 

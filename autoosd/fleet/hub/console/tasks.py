@@ -73,7 +73,9 @@ def of_part(db: Connection, operation: int, part: int, page: int) -> Page:
     """
     here = (tasks.c.operation == operation, tasks.c.part == part)
     groups = [tasks.c.outcome == outcome for outcome in _WORST_FIRST]
-    groups.insert(1, sa.and_(tasks.c.outcome.is_(None), tasks.c.state != "open"))
+    held = sa.select(devices.c.lease).where(devices.c.lease > 0).correlate(None)
+    # With + 0, SQLite tests the index's entries against that list, and reads no task's row.
+    groups.insert(1, sa.and_(tasks.c.outcome.is_(None), (tasks.c.id + 0).in_(held)))
     rows, total, skipped = list[Any](), 0, (page - 1) * paging.PAGE_SIZE
     counts = (sa.select(sa.func.count()).where(*here, group).scalar_subquery() for group in groups)
     for group, count in zip(groups, db.execute(sa.select(*counts)).one(), strict=True):
