@@ -26,14 +26,15 @@ from autoosd.settings import Settings
 from autoosd.trial.board import Board, Running
 from autoosd.trial.interrupt import restore
 from autoosd.trial.records import Campaign, Request, Trial
+from autoosd.trial.state_machine import VOID_BOOT_LIMIT
 from autoosd.trial.store import Store
 
 if TYPE_CHECKING:
     from autoosd.campaign.searching import BoardSearch
 
 _POLL_SECONDS = 15
-# A mirror or a builder may need a day to get the new source.
-_BUILD_TRIES, _BUILD_RETRY_SECONDS = 8, 3 * 3600
+# A mirror or a builder may need a day to get the new source, and a machine to be quiet.
+_MOST_TRIES, _RETRY_SECONDS = 8, 3 * 3600
 _INERT = "it has no effect on this kernel"
 
 
@@ -81,7 +82,7 @@ class Follower:
     settings: Settings
     host: Host
     _requested: bool = False  # the daemon was asked for a campaign that has not been seen yet
-    _build_after: float = 0  # an uptime
+    _not_before: float = 0  # an uptime
     _waiting_for: str = ""
 
     def run(self) -> None:
@@ -225,6 +226,8 @@ class Follower:
         if stage != RUNTIME and not (carry.asked or updates.may_reboot(self.settings)):
             self._hold_back(carry)
             return None
+        if running.uptime < self._not_before:
+            return _POLL_SECONDS
         if carry.held_by and (stage != BUILD or carry.built):
             carry.held_by = ""
             self._save(carry)
@@ -255,24 +258,22 @@ class Follower:
             self._save(carry)
 
     def _try_to_build(self, carry: Carry, request: Request, store: Store, now: Running) -> float:
-        if now.uptime < self._build_after:
-            return _POLL_SECONDS
-        if carry.build_tries >= _BUILD_TRIES:
+        if carry.tries >= _MOST_TRIES:
             self._end_stage(carry, now, carry.held_by or "the machine was reset in each build")
             return 0
         # Counted first, since a build that overheats the board would do so in every boot.
-        carry.build_tries, carry.held_by = carry.build_tries + 1, ""
+        carry.tries, carry.held_by = carry.tries + 1, ""
         self._save(carry)
         try:
             self._build(carry, request, store, now)
         except _Interrupted:
-            carry.build_tries -= 1
-            self._build_after = now.uptime + _POLL_SECONDS
+            carry.tries -= 1
+            self._not_before = now.uptime + _POLL_SECONDS
         except KernelError as error:
             self._end_stage(carry, now, error.cause)
         except EXPECTED as error:
             carry.held_by = f"its kernel cannot be built: {explain(error)}"
-            self._build_after = self.board.booter.running().uptime + _BUILD_RETRY_SECONDS
+            self._not_before = self.board.booter.running().uptime + _RETRY_SECONDS
             report(Event.NOTICE, carry.held_by)
         self._save(carry)
         return _POLL_SECONDS if carry.held_by else 0
@@ -320,6 +321,12 @@ class Follower:
         elif trial and not carry.boots and (boots := self._boots_for_second_try(carry, trial)):
             carry.boots = boots
             self._save(carry)
+        elif (
+            trial and _was_too_busy(trial) and len(carry.stages) == 1 and carry.tries < _MOST_TRIES
+        ):
+            carry.tries, carry.held_by = carry.tries + 1, trial.observation.cause
+            self._not_before = running.uptime + _RETRY_SECONDS
+            self._save(carry)
         else:
             self._end_stage(carry, running, _disappointment(campaign, trial))
 
@@ -353,7 +360,7 @@ class Follower:
 
     def _end_stage(self, carry: Carry, running: Running, failure: str) -> None:
         stage, *rest = carry.stages
-        carry.boots, carry.held_by = 0, ""
+        carry.boots, carry.tries, carry.held_by = 0, 0, ""
         if failure:
             carry.stages, carry.failures = rest, carry.failures | {stage: failure}
         else:
@@ -377,6 +384,11 @@ def _is_stale(campaign: Campaign, carry: Carry | None, is_superseded: bool) -> b
     if campaign.request.purpose == "carry":
         return is_superseded or not (carry and carry.awaits(campaign))
     return bool(carry and campaign.setup.stock_identity != carry.stock)
+
+
+def _was_too_busy(trial: Trial) -> bool:
+    """Whether runtime values could not be measured. Asking again later costs no reboot."""
+    return trial.live and sum(boot.phase == "void" for boot in trial.boots) >= VOID_BOOT_LIMIT
 
 
 def _disappointment(campaign: Campaign, trial: Trial | None) -> str:

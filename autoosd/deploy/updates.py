@@ -30,7 +30,7 @@ class Carry(Model):
     concluded: int = 0  # the last campaign that needs no more attention
     # Of the first stage:
     boots: int = 0  # of each kernel in its second try; 0 in its first
-    build_tries: int = 0
+    tries: int = 0  # at building its kernel, or at finding the machine quiet
     built: bool = False
     held_by: str = ""  # what it waits for, other than the reboot policy
     # Of the stages before:
@@ -113,8 +113,10 @@ def outlook(promotion: Promotion, settings: Settings) -> str:
 def installed_update(stock: str, settings: StockSettings, root: Path = ROOT) -> str | None:
     """Return the release of an installed kernel that is an update of the one with this identity."""
     release, images = image.release_in(stock), image.installed_images(root)
-    newest = max(images, key=_numbers, default=release)
-    if _numbers(newest) > _numbers(release):
+    # A backup or a rescue image has no modules of that name.
+    whole = (name for name in images if (root / "lib/modules" / name).is_dir())
+    newest = max(whole, key=version_key, default=release)
+    if version_key(newest) > version_key(release):
         return newest
     # Debian and vendors also replace an image and keep its release.
     own = settings.image or images.get(release)
@@ -122,5 +124,6 @@ def installed_update(stock: str, settings: StockSettings, root: Path = ROOT) -> 
     return release if is_replaced else None
 
 
-def _numbers(release: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d{1,9}", release)]
+def version_key(release: str) -> list[tuple[str, int]]:
+    """Return a key that sorts releases as a bootloader does."""
+    return [(text, int(number or 0)) for text, number in re.findall(r"(\D*)(\d*)", release)]

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from autoosd.bench.suites import BusyError
 from autoosd.deploy import carrying, history, record, updates
 from autoosd.errors import AutoosdError
 from autoosd.host.document import Document
@@ -190,6 +191,21 @@ def test_a_source_that_cannot_be_had_is_asked_for_again_for_a_day(machine, monke
         {"vm.swappiness=10"},
         True,
     )
+
+
+def test_values_wait_for_a_machine_that_is_too_busy(machine, monkeypatch):
+    monkeypatch.setattr("autoosd.campaign.following._POLL_SECONDS", 3600)
+    machine.promote(VALUE)
+    measure = machine.board.measure
+
+    def busy_until_evening(*arguments):
+        if machine.board.uptime < 5 * 3600:
+            raise BusyError("the machine is busy", "stop its other work")
+        return measure(*arguments)
+
+    machine.board.measure = busy_until_evening
+    assert (update(machine), machine.tuned) == (True, {"vm.swappiness=10"})
+    assert [t.outcome for t in carried_trials(machine)] == ["abandoned", "measured"]
 
 
 @pytest.mark.parametrize("fault", ["no campaign starts", "the drill fails"])

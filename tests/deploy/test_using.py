@@ -227,7 +227,10 @@ def test_an_installed_update_is_told_from_other_kernels(tmp_path, name, update):
     write_tree(tmp_path, {"boot/vmlinuz-6.1.0-9-amd64": "old"})
     stock = "6.1.0-9-amd64 #1" + image.file_stamp(tmp_path / "boot/vmlinuz-6.1.0-9-amd64")
     assert updates.installed_update(stock, StockSettings(), tmp_path) is None
-    write_tree(tmp_path, {name: "another"})
+    write_tree(
+        tmp_path,
+        {name: "another", "lib/modules/6.1.0-10-amd64/a": "", "lib/modules/6.1.0-8-amd64/a": ""},
+    )
     assert updates.installed_update(stock, StockSettings(), tmp_path) == update
 
 

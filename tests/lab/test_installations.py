@@ -104,7 +104,7 @@ def test_a_root_on_lvm_with_a_dkms_module(lab):
     lab.prepare(plan, print, without_builder(installing(LVM_AND_DKMS, DKMS_MODULE)))
     move_root_to_lvm(lab, plan)
     refused, _, root = campaign(lab, plan)
-    assert "would lack hello, from DKMS" in refused["modules"]
+    assert list(refused) == ["source"]  # a built kernel would get the module
     assert root == "/dev/mapper/lab-root"
 
 

@@ -124,7 +124,9 @@ def oldest_source(folder):
 
 
 def test_nothing_built_from_the_old_source_is_entered_after_an_update(lab, lab_dir, monkeypatch):
-    plan = Plan(board="lean", set=[*BY_MEMORY, "champion.automatic = true"])
+    plan = Plan(
+        board="lean", set=[*BY_MEMORY, "champion.automatic = true", "updates.follow = false"]
+    )
     lab.make_root(print)
     update = lab_dir / "update"
     new_release = bootstrap.lay_out(*kernel.stock(lab.root, lab.builder_dir), update, quietly)
@@ -146,7 +148,6 @@ def test_nothing_built_from_the_old_source_is_entered_after_an_update(lab, lab_d
         watch = powered_on(lab, plan, guest)
         updated = watch.run("date '+%F %T' -d @$(awk '/btime/ {print $2}' /proc/stat)").strip()
         assert "the stock kernel was updated" in ask(watch, "status")["promoted"]["dropped"]
-        assert "has been updated" in watch.run("autoosctl promote --approve || true")
         watch.run("autoosctl reprove")
         watch.wait_for(f"the source is Linux {old_version}")
         guest.power_off()
