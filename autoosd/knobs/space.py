@@ -1,6 +1,6 @@
 """The knobs that an advisor may name, and what one machine allows for each."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -96,7 +96,7 @@ def knobs(
     `runtime` has stock's values, or is None without a machine to look at.
     """
     found = {name: knob_of(option) for name, option in kernel.options.items()}
-    for knob in (*_parameters(kernel), *_values(kernel, runtime)):
+    for knob in (*_parameters(kernel), *_values(kernel, runtime, narrowed)):
         found[knob.name] = replace(knob, domain=narrowed.get(knob.name, knob.domain))
     for change in inherited:
         if not change.is_symbol and change.knob in found:
@@ -123,12 +123,15 @@ def _parameters(kernel: KernelFacts) -> Iterator[Knob]:
             yield Knob(row.knob, "", row.values, row.help)
 
 
-def _values(kernel: KernelFacts, runtime: Mapping[str, str] | None) -> Iterator[Knob]:
+def _values(
+    kernel: KernelFacts, runtime: Mapping[str, str] | None, narrowed: Collection[str]
+) -> Iterator[Knob]:
+    """Yield the runtime knobs. In a class, those that some board lacks have no narrowed domain."""
     if runtime is None:
         rows = (row for row in tunables.table().values() if _can_act(row, kernel))
         runtime = {row.name: "" for row in rows if not row.knob.startswith(PARAMETER_PREFIX)}
     for name, value in runtime.items():
-        if row := tunables.find(name):
+        if (row := tunables.find(name)) and (name in narrowed or not narrowed):
             yield Knob(name, value, row.values, row.help)
 
 
