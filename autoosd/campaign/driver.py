@@ -142,13 +142,14 @@ class Driver:
             return not steps.jump()
         if step is Step.TAKE_TURN:
             return steps.take_turn()
+        if step is Step.CANCEL_JUMP:
+            return steps.cancel_jump()
         actions = {
             Step.BUILD: steps.build,
             Step.ARRIVE: steps.arrive,
             Step.CHECK: steps.check,
             Step.MEASURE: steps.measure,
             Step.JUDGE: steps.judge,
-            Step.CANCEL_JUMP: steps.cancel_jump,
             Step.RECORD_RESET: steps.record_reset,
         }
         actions[step]()

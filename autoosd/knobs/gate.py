@@ -12,8 +12,8 @@ from autoosd.knobs.kinds import launch_of
 from autoosd.knobs.related import needed_symbols
 from autoosd.knobs.rules import Rules
 
-UNDONE = "olddefconfig undid it"
-ALREADY = "it is so already"
+UNDONE = "olddefconfig sets it back, since other symbols force its value"
+ALREADY = "it has that value already"
 
 
 @dataclass

@@ -13,7 +13,7 @@ from autoosd.settings import SecuritySettings
 
 _NEVER: dict[Risk, str] = {
     "data": "it risks data",
-    "reserved": "it could keep the machine from returning to stock",
+    "reserved": "it is not known to be safe: it could keep the machine from returning to stock",
 }
 
 
@@ -57,9 +57,13 @@ class Policy:
         if found != "defence":
             return _NEVER.get(found)
         if not is_traded(change.knob, self.settings):
-            return "it bears on a defence that security.trade does not give up"
+            return "it lowers a security defence, which only security.trade can allow"
         is_unlisted_value = stage_of(change) == RUNTIME and change.assignment not in entries()
-        return "at run time, only the catalog's defences are traded" if is_unlisted_value else None
+        return (
+            "a defence that the catalog does not list is never lowered at run time"
+            if is_unlisted_value
+            else None
+        )
 
 
 def lowered_defences(effects: Iterable[Change], base: Config) -> list[str]:

@@ -66,5 +66,5 @@ class Rules:
         new = {change.assignment for change in changes}
         bearing = (lesson for lesson in self.lessons if not new.isdisjoint(lesson.changes))
         if lesson := repeated(bearing, set(latest.values())):
-            return f"by lesson {lesson.id}, {' with '.join(lesson.changes)} fails"
+            return f"{' with '.join(lesson.changes)} has failed before (lesson {lesson.id})"
         return None

@@ -15,6 +15,7 @@ from autoosd.host.process import ProgramError
 from autoosd.kexec.reboot import NONCE_PARAMETER
 from autoosd.knobs.kinds import at_stage, launch_of, resets_link
 from autoosd.machine import health_check, profiler
+from autoosd.machine.snapshot import Snapshot
 from autoosd.settings import Settings, SuiteName
 from autoosd.trial import state_machine, wording
 from autoosd.trial.board import Board
@@ -108,14 +109,18 @@ class Steps:
                     self.measure()
             finally:
                 self.board.values.restore_values()
-        assert healthy
-        may_be_cut_off = not turn.sample and role == "candidate" and resets_link(trial.changes)
-        if may_be_cut_off and (failures := self.board.health.health_failures(healthy)):
+        return bool(turn.sample) or not self._reboots_for_link(healthy)
+
+    def _reboots_for_link(self, healthy: Snapshot | None) -> bool:
+        """Reboot if the last turn has set a card, and its undo has not mended the machine."""
+        trial = self.trial
+        if not (healthy and trial.boots[-1].role == "candidate" and resets_link(trial.changes)):
+            return False
+        if failures := self.board.health.health_failures(healthy):
             why = f"rebooting, since the card's old settings have not mended this: {failures[0]}"
             report(Event.REBOOTING_TO_STOCK, why)
             self.board.booter.reboot_to_stock()
-            return False
-        return True
+        return bool(failures)
 
     def _prepare(self) -> None:
         with self._timed("health"):
@@ -248,11 +253,14 @@ class Steps:
         short = trial.is_screening or trial.experiment.purpose == "probe"
         return self.settings.screen_suite if short else self.settings.suite
 
-    def cancel_jump(self) -> None:
-        """Void a boot whose jump never happened."""
+    def cancel_jump(self) -> bool:
+        """Void a boot that never began, or a turn cut short. Returns False if it reboots."""
         self.board.booter.cancel_jump()
         self.board.values.restore_values()
+        if self.trial.live and self._reboots_for_link(self.trial.before):
+            return False
         self._void("the daemon died" if self.trial.live else "the jump did not happen")
+        return True
 
     def record_reset(self) -> None:
         """Fail a boot that has ended in a reset, with what it has left."""

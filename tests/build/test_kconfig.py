@@ -10,7 +10,7 @@ from autoosd.build.kconfig.parser import modernise
 from autoosd.build.kconfig.tree import Menu, Option
 from autoosd.change import Change
 from autoosd.errors import InputError
-from autoosd.knobs.gate import act
+from autoosd.knobs.gate import UNDONE, act
 from autoosd.knobs.kinds.kconfig import knob_of
 from autoosd.search.proposal import new_context
 from autoosd.settings import Settings
@@ -171,7 +171,7 @@ def test_the_resolved_config_is_judged_and_not_the_request(builder):
     assert [c.setting for c in outcome.changes] == ["CONFIG_SCHEDSTATS=n", "CONFIG_HZ_100=y"]
     assert [refusal.why[:31] for refusal in outcome.refused] == [
         "it would set CONFIG_WATCHDOG=n,",
-        "olddefconfig undid it",
+        UNDONE,
     ]
     assert (outcome.config["CONFIG_WATCHDOG"], outcome.config["CONFIG_HZ_250"]) == ("y", "n")
 

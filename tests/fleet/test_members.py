@@ -185,7 +185,7 @@ def test_a_board_keeps_its_own_policy_and_window_whatever_the_hub_says(hub, stat
         (2, "declined"),
         (3, "declined"),
     ]
-    assert "security.trade does not give up" in taken[0][1].cause
+    assert "security.trade" in taken[0][1].cause
     assert not any(station.board.entered for station in stations)
 
 

@@ -17,7 +17,7 @@ from autoosd.knobs.kinds import kind_of, runtime_kind_of
 from autoosd.search import proposal
 from autoosd.settings import Settings
 from tests.conftest import write_tree
-from tests.fakes import World
+from tests.fakes import Crash, World
 from tests.knobs import machine
 
 RPS = "sysfs:class/net/*/queues/rx-*/rps_cpus"
@@ -221,9 +221,10 @@ def test_an_exported_line_of_sh_makes_the_same_change(root, knob):
     assert set(runtime.read_back([change], root)[change.assignment]) == {change.new}
 
 
+@pytest.mark.parametrize("dies", [False, True])
 @pytest.mark.parametrize(("stays_cut_off", "reboots"), [(False, 0), (True, 1)])
 def test_a_card_that_its_old_settings_do_not_bring_back_costs_a_reboot(
-    tmp_path, stays_cut_off, reboots
+    tmp_path, stays_cut_off, reboots, dies
 ):
     world = World(tmp_path, drilled=False)
     world.next_campaign(purpose="try", given=changes("ethtool:eth0/rx-ring=512"))
@@ -231,7 +232,10 @@ def test_a_card_that_its_old_settings_do_not_bring_back_costs_a_reboot(
 
     def sick(words):
         if is_set := "eth0/rx-ring=512" in words:
+            is_first = not broken_in
             broken_in.add(board.running().boot_id)
+            if dies and is_first:
+                raise Crash
         return is_set or (stays_cut_off and board.running().boot_id in broken_in)
 
     board.sick = sick

@@ -55,7 +55,7 @@ def test_the_culprit_is_found_and_never_tried_again(model, guess, most_boots):
         assert (rest["purpose"], rest["corrects"], len(rest["changes"])) == ("gain", 3, 15)
         watch.run("autoosctl stop || true")
         watch.run(f"{AT_HOME}\n{TRY}")
-        watch.wait_for("not trying pci=off: by lesson 1")
+        watch.wait_for("not trying pci=off: .*lesson 1")
         watch.wait_for("jump")
         again = ask(watch, "status")
         assert [refusal["change"]["knob"] for refusal in again["refused"]] == ["cmdline:pci"]

@@ -7,8 +7,11 @@ import pytest
 from autoosd.agent.advisor import Advice
 from autoosd.agent.catalog_advisor import CatalogAdvisor
 from autoosd.change import Change
+from autoosd.experiment import Plan, Sweep
 from autoosd.fleet.hub import campaigns, classes
 from autoosd.fleet.hub.database import Hub
+from autoosd.host.topology import Topology
+from autoosd.machine.profile import WorkloadProfile
 from autoosd.machine.survey import Survey
 from tests.fleet.simulation import PROFILE, Clock, Fleet
 
@@ -102,3 +105,42 @@ def test_an_objective_that_changes_reaches_the_next_round(hub):
         assert classes.place(hub, board.id, changed) == fleet.board_class
     fleet.run("campaigns")
     assert [context.objective for context in shown] == [PROFILE.objective, changed.objective]
+
+
+POLL = "sysctl:net.core.busy_poll"
+
+
+def test_a_sweep_runs_one_lease_a_point_within_what_every_board_allows(hub):
+    fleet, shown = fleet_of(hub, [], at_once=4, trials=1, sweep_runs=16)
+    fleet.gain = lambda names: 1.2 if f"{POLL}=50" in names else 1
+    fleet.coordinator.advisor.advise = lambda context: (
+        shown.append(context) or Advice([], plans=[Plan(sweeps=[Sweep(knob=POLL)])])
+    )
+    for board, high, processors in zip(
+        fleet.boards, (500, 200, 400, 500), (2, 2, 8, 2), strict=True
+    ):
+        domains = {POLL: f"0..{high}"} | ({"sched:nr_migrate": "1..256"} if high == 500 else {})
+        facts = {"runtime": dict.fromkeys(domains, "0"), "domains": domains}
+        topology = Topology(processors=processors, nodes=1)
+        classes.place(hub, board.id, PROFILE.but(topology=topology, **facts))
+    campaign = fleet.campaign()
+    best = campaign["trials"][campaign["champion"] - 1]
+    assert (assignments(best), best["purpose"]) == ([f"{POLL}=50"], "confirmation")
+    leases = [lease for board in fleet.boards for lease in board.taken]
+    assert max(int(lease.changes[0].new) for lease in leases) == 200
+    assert len(leases) <= 16 + 3 + 4  # the points, the screening and the confirmation
+    assert "sched:nr_migrate" not in shown[0].knobs
+    assert "8 processors" in shown[0].rules.objection(Change.parse("CONFIG_NR_CPUS=2"))
+
+
+def test_the_advisor_is_shown_the_profile_that_a_board_took_of_the_champion(hub):
+    fleet, shown = fleet_of(hub, [[IDLE], [GOOD], [LATER]], trials=3)
+    measure = fleet._result
+
+    def with_profile(board):
+        is_good = GOOD in [change.assignment for change in board.lease.changes]
+        return measure(board).but(profile=WorkloadProfile(seconds=2 if is_good else 1))
+
+    fleet._result = with_profile
+    fleet.campaign()
+    assert [c.survey.profile and c.survey.profile.seconds for c in shown] == [None, 1, 2]

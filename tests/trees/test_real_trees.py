@@ -2,18 +2,23 @@
 
 import re
 import subprocess
+from dataclasses import replace
 from functools import cache
 
 import pytest
 
 from autoosd.agent.advisor import MOST_CHANGES
+from autoosd.agent.catalog_advisor import CatalogAdvisor
 from autoosd.agent.cursor import Cursor
 from autoosd.build import bootstrap, traps
 from autoosd.build.kconfig import architecture
 from autoosd.build.kconfig import config as configs
 from autoosd.build.sanitize import RUNTIME_STRINGS, sanitize
 from autoosd.change import Change
+from autoosd.host.topology import Topology
+from autoosd.knobs import tunables
 from autoosd.knobs.catalog import entries
+from autoosd.knobs.constraints import Constraints
 from autoosd.knobs.gate import UNDONE
 from autoosd.search import proposal
 from autoosd.settings import Settings
@@ -47,7 +52,9 @@ def matches(pattern, include, *folders, series=SERIES):
 
 
 def catalog(prefix):
-    return [entry.change() for entry in entries().values() if entry.set.startswith(prefix)]
+    """The catalog's changes, and one for each row of the table of tunables."""
+    listed = [*entries(), *tunables.table()]
+    return [Change.parse(text) for text in listed if text.startswith(prefix)]
 
 
 @pytest.mark.parametrize("arch", ["x86", "arm64", "riscv"])
@@ -68,7 +75,7 @@ def test_the_parser_agrees_with_the_kernel(series, arch):
 def test_every_symbol_in_the_catalog_exists():
     known = matches(r"^\s*(menu)?config \K\w+", "Kconfig*", ".")
     named = (f"{e.needs} {e.needs_any} {e.lists} {e.unless}" for e in entries().values())
-    needed = set(" ".join(named).split())
+    needed = set(" ".join([*named, *(row.needs for row in tunables.table().values())]).split())
     needed |= {change.knob.removeprefix("CONFIG_") for change in catalog("CONFIG_")}
     assert needed - known == NEWER | OLDER
 
@@ -86,11 +93,37 @@ def test_every_boot_parameter_in_the_catalog_exists():
 
 
 def test_every_runtime_value_in_the_catalog_exists():
-    names = matches(r'\.procname\s*=\s*"\K[\w-]+', "*.c", "kernel", "mm", "net", "fs")
+    names = matches(r'\.procname\s*=\s*"\K[\w-]+', "*.c", "kernel", "mm", "net", "fs", "ipc")
     assert [c.name for c in catalog("sysctl:") if c.name.rpartition(".")[2] not in names] == []
     folders = ("Documentation/ABI", "Documentation/admin-guide")
     words = matches(r"(?<=/|``)[a-z_]+\b", "*", *folders)
+    words |= matches(
+        r'(__ATTR|NETDEVICE_SHOW)\w*\(\K\w+|{ ?"\K\w+', "*.c", "net/core", "security/selinux"
+    )
+    words |= matches(
+        r"gov_attr_rw\(\K\w+|DEVICE_ATTR\w*\(\K\w+", "*.c", "drivers/cpufreq", "drivers/cpuidle"
+    )
     assert [c.name for c in catalog("sysfs:") if c.name.rpartition("/")[2] not in words] == []
+    values = matches(r'(debugfs_create_\w+\("|SCHED_FEAT\()\K\w+', "*.[ch]", "kernel/sched")
+    assert [c.name for c in catalog("sched:") if c.name.rpartition(".")[2] not in values] == []
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_any_documented_parameter_may_be_named(series):
+    knobs = context(series).knobs
+    assert "RCU" in knobs["cmdline:rcutree.blimit"].help
+    assert sum(name.startswith("cmdline:") for name in knobs) > 700
+    assert knobs.keys().isdisjoint(["cmdline:acpi", "cmdline:invented"])
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_debians_kernel_shrinks_to_four_processors_on_one_node(series):
+    known, here = Constraints(topology=Topology(processors=4, nodes=1)), context(series)
+    here = proposal.new_context(Settings(), here.config, here.resolver, {}, constraints=known)
+    advised = CatalogAdvisor().advise(replace(here, first=False, stages=["kconfig"])).changes
+    found = proposal.candidate(here, advised[:3])
+    assert (found.refused, found.costs.defences, found.costs.unclassified) == ([], [], [])
+    assert (found.config["CONFIG_NR_CPUS"], found.config.get("CONFIG_NUMA", "n")) == ("4", "n")
 
 
 @pytest.mark.parametrize("series", SERIES)

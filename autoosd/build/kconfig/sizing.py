@@ -5,7 +5,9 @@ from autoosd.change import Change
 from autoosd.host.topology import Topology
 
 PROCESSORS, NODE_BITS = "CONFIG_NR_CPUS", "CONFIG_NODES_SHIFT"
-SYMBOLS = (PROCESSORS, NODE_BITS, "CONFIG_MAXSMP", "CONFIG_NUMA")
+# NUMA=n takes these two modules along. They drive only memory that forms further nodes.
+_FOR_NODES = ("CONFIG_NUMA", "CONFIG_DEV_DAX_HMEM", "CONFIG_CXL_ACPI")
+SYMBOLS = (PROCESSORS, NODE_BITS, "CONFIG_MAXSMP", *_FOR_NODES)
 
 
 def too_small(change: Change, topology: Topology) -> str | None:
@@ -15,7 +17,7 @@ def too_small(change: Change, topology: Topology) -> str | None:
     """
     if change.knob == PROCESSORS and number(change.new) < topology.processors:
         return f"the machine can have {topology.processors} processors"
-    if change.knob == "CONFIG_NUMA":
+    if change.knob in _FOR_NODES:
         nodes = 1 if change.new == "n" else topology.nodes
     elif change.knob == NODE_BITS:  # which goes to `n` with NUMA
         nodes = 1 << min(max(number(change.new), 0), 32)
