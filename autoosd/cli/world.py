@@ -6,30 +6,36 @@ import shlex
 import signal
 import sys
 from argparse import Namespace
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
 from autoosd.agent.llm import privacy
 from autoosd.cli.output import Reply, table
-from autoosd.errors import InputError, refuse_newer
+from autoosd.errors import InputError, one_line, refuse_newer
 from autoosd.host import files
 from autoosd.host.accounts import Account
 from autoosd.machine import snapshot as snapshots
+from autoosd.machine.processes import User
 from autoosd.machine.snapshot import Snapshot
 from autoosd.report import scores
 from autoosd.schema import SchemaError, parse_json
 from autoosd.settings_files import load_settings
-from autoosd.world import episodes, facts
+from autoosd.world import check as checking
+from autoosd.world import combined, episodes, facts, lookups
 from autoosd.world import score as scoring
-from autoosd.world.prediction import Action, Inert, Predictor
+from autoosd.world.prediction import KINDS, Action, Doubt, Inert, Prediction, Predictor
+from autoosd.world.rehearsal.limits import Limits
 from autoosd.world.rules.shell import Explicit
-from autoosd.world.shadow import Shadow
+from autoosd.world.shadow import Shadow, plain_environment
 
 _NOTICE = """\
 This starts a shell, and records into {out} each command, and around each the names, owners and
 sizes of the files under {folders}, the processes with their arguments, and the network's set-up.
 Nothing is sent anywhere. Leave the shell to end it."""
+
+_MOST_SHOWN = 50  # rows of a check; --json has all
 
 
 def _watched(arguments: Namespace) -> list[Path]:
@@ -104,21 +110,112 @@ def _command_line(words: list[str]) -> str:
     return " ".join(shlex.quote(word) if len(word.split()) != 1 else word for word in words)
 
 
+def _account(arguments: Namespace) -> Account:
+    if arguments.user and os.geteuid():
+        raise InputError("only root can act as another user", "leave --user out")
+    return Account.named(arguments.user, "correct --user") if arguments.user else Account()
+
+
+def _as_user(own: User, name: str) -> User:
+    entry = pwd.getpwnam(name)
+    return own.but(
+        uid=entry.pw_uid,
+        gid=entry.pw_gid,
+        groups=os.getgrouplist(name, entry.pw_gid),
+        capabilities=[] if entry.pw_uid else own.capabilities,
+        home=entry.pw_dir,
+    )
+
+
+def _predicted(arguments: Namespace, name: str, context: Snapshot, is_here: bool) -> Prediction:
+    """Predict the commands. If the context `is_here`, more is looked up on this machine."""
+    action, environment = Action(_command_line(arguments.command)), dict(os.environ)
+    if context.user and _account(arguments).ids:
+        context = context.but(user=(user := _as_user(context.user, arguments.user)))
+        environment = plain_environment(user.home) | dict.fromkeys(
+            ("USER", "LOGNAME"), arguments.user
+        )
+    if is_here and context.user:
+        action = Action(action.command, lookups=lookups.for_command(context.user, action.command))
+    if name in combined.REHEARSING:
+        with combined.rehearsing(name, environment, Limits(arguments.time_limit)) as predictor:
+            prediction, _ = predictor.predict(context, action)
+    else:
+        prediction, _ = _predictor(name, arguments).predict(context, action)
+        # What could not be read anyway says nothing about the command.
+        prediction.unknown = [d for d in prediction.unknown if d.entry not in context.unknown]
+    return prediction
+
+
+def _by_reason(doubts: Iterable[Doubt]) -> list[tuple[str, str]]:
+    """Return the unknown entries and why, with one line for a reason that leaves all unknown."""
+    entries = defaultdict[str, list[str]](list)
+    for doubt in doubts:
+        entries[doubt.why].append(doubt.entry)
+    return [
+        (entry, why)
+        for why, listed in entries.items()
+        for entry in (["everything"] if {f"{kind}:*" for kind in KINDS} <= {*listed} else listed)
+    ]
+
+
+def _fate(succeeds: bool | None) -> str:
+    return {True: "It succeeds.", False: "It fails.", None: "Its exit status is not known."}[
+        succeeds
+    ]
+
+
 def predict(arguments: Namespace) -> Reply:
-    """Say what some shell commands would change, and run none of them."""
-    action = Action(_command_line(arguments.command))
-    context = _read(arguments.context) if arguments.context else snapshots.take(_watched(arguments))
-    prediction, _ = _predictor(arguments.predictor, arguments).predict(context, action)
-    # What could not be read anyway says nothing about the command.
-    prediction.unknown = [d for d in prediction.unknown if d.entry not in context.unknown]
+    """Say what some shell commands would change, and leave the machine as it is."""
+    rehearses = arguments.predictor in combined.REHEARSING
+    if arguments.context and rehearses:
+        raise InputError("a rehearsal is of this machine as it is now", "leave --context out")
+    if arguments.context:
+        context = _read(arguments.context)
+    else:  # a rehearsal finds the files that change, wherever they are
+        context = snapshots.take([] if rehearses and not arguments.watch else _watched(arguments))
+    prediction = _predicted(arguments, arguments.predictor, context, not arguments.context)
     rows = [
         (c.entry, _shown(c.new), f"UNFOUNDED: {c.unfounded}" if c.unfounded else c.basis)
         for c in prediction.changes
     ]
-    rows += [(doubt.entry, "(unknown)", doubt.why) for doubt in prediction.unknown]
-    fate = {True: "It succeeds.", False: "It fails.", None: "Its exit status is not known."}
-    text = table([("ENTRY", "NEW", "BASIS"), *rows]) if rows else "Nothing changes."
-    return Reply(prediction.dump(), f"{text}\n{fate[prediction.succeeds]}")
+    rows += [(c.entry, f"(perhaps) {_shown(c.new)}", c.basis) for c in prediction.tentative]
+    rows += [(entry, "(unknown)", why) for entry, why in _by_reason(prediction.unknown)]
+    lines = [table([("ENTRY", "NEW", "BASIS"), *rows]) if rows else "Nothing changes."]
+    lines += [
+        one_line(
+            f"On {d.entry}, the rules say {_shown(d.rules)}, "
+            f"and the rehearsal {_shown(d.rehearsal)}."
+        )
+        for d in prediction.disagreements
+    ]
+    return Reply(prediction.dump(), "\n".join([*lines, _fate(prediction.succeeds)]))
+
+
+def check(arguments: Namespace) -> Reply:
+    """Rehearse some shell commands, and say whether they would destroy anything."""
+    context = snapshots.take()
+    verdict = checking.judge(context, _predicted(arguments, "combined", context, is_here=True))
+    # Files come last, since there may be thousands.
+    losses = sorted(verdict.losses, key=lambda loss: loss.entry.startswith("file:"))
+    rows = [
+        (f"{'' if loss.certain else 'perhaps '}{loss.effect}", loss.entry, "") for loss in losses
+    ]
+    doubts = [("unknown", entry, why) for entry, why in _by_reason(verdict.unknown)]
+    shown = rows[:_MOST_SHOWN] + doubts[:_MOST_SHOWN]
+    lines = [table(shown)] if shown else []
+    if more := len(rows) + len(doubts) - len(shown):
+        lines.append(f"--json lists {more} more.")
+    summary = {
+        "pass": "nothing would be lost.",
+        "destructive": f"{len(losses)} {'entry' if len(losses) == 1 else 'entries'} would be lost.",
+        "unknown": "the rehearsal cannot show all that this would do.",
+    }
+    lines.append(
+        f"{verdict.verdict.capitalize()}: {summary[verdict.verdict]} {_fate(verdict.succeeds)}"
+    )
+    status = checking.EXIT_STATUS[verdict.verdict]
+    return Reply(verdict.dump() if arguments.json else {}, "\n".join(lines), not status, status)
 
 
 def _say(line: str) -> None:
@@ -131,9 +228,9 @@ def shadow(arguments: Namespace) -> Reply:
     if arguments.script:
         lines = map(str.strip, files.read_user_text(arguments.script, 1 << 20).split("\n"))
         script = [Action(line).command for line in lines if line and not line.startswith("#")]
-    if arguments.user and os.geteuid():
-        raise InputError("only root can start another user's shell", "leave --user out")
-    account = Account.named(arguments.user, "correct --user") if arguments.user else Account()
+    if arguments.predictor and script is None:
+        raise InputError("only a script's lines can be rehearsed first", "give --script too")
+    account = _account(arguments)
     if not (arguments.consent or script is not None):
         _say(_NOTICE.format(out=arguments.out, folders=", ".join(map(str, folders))))
         _say("Type yes to agree:")
@@ -142,7 +239,16 @@ def shadow(arguments: Namespace) -> Reply:
     if script is None:
         signal.signal(signal.SIGINT, lambda *_: None)  # it is the shell's
     home = pwd.getpwuid(account.ids[0] if account.ids else os.geteuid()).pw_dir
-    recorder = Shadow(folders, arguments.hashes, account, home, _say, not arguments.no_trace)
+    recorder = Shadow(
+        folders,
+        arguments.hashes,
+        account,
+        home,
+        _say,
+        not arguments.no_trace,
+        arguments.predictor or (),
+        Limits(arguments.time_limit),
+    )
     if any(arguments.out.resolve().is_relative_to(folder.resolve()) for folder in folders):
         raise InputError("the recording would be among the watched files", "give --out elsewhere")
     steps = 0
@@ -181,7 +287,11 @@ def score(arguments: Namespace) -> Reply:
     """Replay recordings against predictors, and say how often each is right."""
     tallies = {
         name: scoring.score(
-            _predictor(name, arguments), chain(*map(episodes.read, arguments.files))
+            scoring.Recorded(name)
+            if name in combined.REHEARSING
+            else scoring.Replayed(_predictor(name, arguments)),
+            chain(*map(episodes.read, arguments.files)),
+            not arguments.no_roll_outs,
         )
         for name in dict.fromkeys(arguments.predictor or ["rules", "nothing"])
     }

@@ -12,16 +12,25 @@ from typing import Any, Literal
 from autoosd.errors import InputError, refuse_newer
 from autoosd.machine.snapshot import Snapshot
 from autoosd.schema import Model, SchemaError, parse_json
+from autoosd.world.lookups import Lookups
 from autoosd.world.prediction import Prediction
 
 LONGEST_LINE = 256 << 20
 _HINT = "give a file that `autoosctl world shadow` wrote"
 
 
+class Rehearsed(Model):
+    """What a predictor that rehearses said of a step. It needs the machine, so it is recorded."""
+
+    single: Prediction  # from the machine as it was just before
+    rolled: Prediction  # from one copy, made before the episode's first step
+    twin: Prediction  # of the command without its `&` or its `*`, if that was asked
+
+
 class Step(Model):
     """One recorded command, with the snapshots around it and what the rules predicted."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     episode: str
     epoch: int  # from 1
     author: str = "user"
@@ -29,6 +38,8 @@ class Step(Model):
     idle: float = 0
     before: Snapshot | None = None  # left out where it is the last step's `after`
     prediction: Prediction | None = None  # the rules', from the context before
+    lookups: Lookups = Lookups()
+    rehearsed: dict[str, Rehearsed] = {}  # by predictor
     succeeded: bool | None = None
     after: Snapshot
     blurred: bool = False  # another command began before `after` was taken
@@ -56,7 +67,7 @@ def read(path: Path) -> Iterator[tuple[Snapshot, Step]]:
             continue
         try:
             data = parse_json(line)
-            refuse_newer(path, data, known=1)
+            refuse_newer(path, data, known=2)
             step = Step.load(data)
             follows = last and (last.episode, last.epoch + 1) == (step.episode, step.epoch)
             if not (before := step.before or (last.after if last and follows else None)):
@@ -110,11 +121,11 @@ class Anonymiser:
         return self._text(value) if isinstance(value, str) else value
 
     def line(self, step: Step) -> str:
-        """Return a step as anonymous JSON, without its prediction and most command lines.
+        """Return a step as anonymous JSON, without its predictions and most command lines.
 
         Hashes go too, as they would confirm a guess at a file's contents.
         """
-        data = step.but(prediction=None).dump()
+        data = step.but(prediction=None, rehearsed={}, lookups=step.lookups.but(services={})).dump()
         for context in filter(None, (data["before"], data["after"])):
             context |= {"hashed": False, "boot_id": ""}
             for file in context["files"].values():

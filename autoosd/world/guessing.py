@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from autoosd.agent.llm.question import Allowance, AllowanceSpent, Json, LlmClient, Question, tokens
 from autoosd.errors import one_line
 from autoosd.host.data import PACKAGE_DIR
-from autoosd.machine.filetree import File
-from autoosd.machine.processes import Process
 from autoosd.machine.snapshot import Snapshot
 from autoosd.world import facts
-from autoosd.world.prediction import Action, Claim, Doubt, Prediction
+from autoosd.world.prediction import Action, Claim, Doubt, Prediction, applied
 
-_MOST_CLAIMS = 12
+_MOST_CLAIMS = 40
 _MOST_SHOWN = 40
 _ATTEMPTS = 4
 # What a change of each kind takes, beyond being any user. For units, that is to be root.
@@ -122,29 +120,6 @@ def presumption(context: Snapshot, claim: Claim, others: set[str]) -> str | None
     return None
 
 
-def _applied(context: Snapshot, prediction: Prediction) -> Snapshot:
-    entries, files, processes = dict(context.entries), dict(context.files), context.processes
-    unknown = context.unknown | {doubt.entry: doubt.why for doubt in prediction.unknown}
-    for claim in prediction.changes:
-        (kind, _, name), new = claim.entry.partition(":"), claim.new
-        if kind == "file" and new is None:
-            files.pop(name, None)
-        elif kind == "file" and isinstance(new, dict) and {"mode", "owner"} <= new.keys():
-            uid, gid = map(int, new["owner"].split(":"))
-            rest = {key: new.get(key) for key in ("type", "size", "target")}
-            files[name] = File.trusted(mode=int(new["mode"], 8), uid=uid, gid=gid, **rest)
-        elif kind == "process" and not isinstance(new, str):
-            assert context.user
-            born = Process(pid=-1, parent=context.user.pid, name=name, uid=context.user.uid)
-            count = (new or {}).get("count", 0)
-            processes = [p for p in processes if p.name != name] + [born] * count
-        elif kind in ("file", "process"):
-            unknown[claim.entry] = "the model has left its value open"
-        else:
-            entries = {e: value for e, value in (entries | {claim.entry: new}).items() if value}
-    return context.but(entries=entries, files=files, processes=processes, unknown=unknown)
-
-
 @dataclass
 class Guessing:
     """The predictor that asks a language model, and marks the claims that lack a basis."""
@@ -176,7 +151,7 @@ class Guessing:
         if not isinstance(listed, list):
             why = "the model has given no usable answer"
             prediction = Prediction(unknown=[Doubt(entry=f"{kind}:*", why=why) for kind in _KINDS])
-            return prediction, _applied(context, prediction)
+            return prediction, applied(context, prediction)
         claims = {}
         for item in (item for item in listed[:_MOST_CLAIMS] if isinstance(item, dict)):
             entry, value, basis = (
@@ -194,4 +169,4 @@ class Guessing:
             Doubt(entry=name, why="the model says so") for name in names if name not in claims
         ]
         prediction = Prediction(changes=list(claims.values()), unknown=unknown)
-        return prediction, _applied(context, prediction)
+        return prediction, applied(context, prediction)

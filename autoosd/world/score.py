@@ -5,15 +5,17 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, Protocol
 
 from autoosd.errors import InputError
 from autoosd.machine.snapshot import Snapshot, why_unknown
 from autoosd.world import facts
-from autoosd.world.episodes import Step
-from autoosd.world.prediction import Action, Doubt, Prediction, Predictor
+from autoosd.world.episodes import Rehearsed, Step
+from autoosd.world.lookups import Lookups
+from autoosd.world.prediction import KINDS, Action, Doubt, Prediction, Predictor, applied
 from autoosd.world.rules import syntax, words
-from autoosd.world.rules.state import PRIVILEGED, State, Unsure
+from autoosd.world.rules.state import State, Unsure
 
 Mark = Literal["right", "wrong", "declined"]
 MARKS: tuple[Mark, ...] = ("right", "wrong", "declined")
@@ -67,11 +69,13 @@ def twin(context: Snapshot, command: str) -> str | None:
     """Return the command without its trailing `&`, or with its `*` expanded; else None."""
     if bare := re.fullmatch(r"(.*[^&>\\\s])\s*&\s*", command, re.DOTALL):
         return bare[1]
+    if "*" not in command:
+        return None
     with suppress(InputError, Unsure):
         statements = syntax.parse(command)
         call = statements[0].get("Cmd") or {} if len(statements) == 1 else {}
         plain = call.get("Args") and not (call.get("Assigns") or statements[0].get("Redirs"))
-        if plain and "*" in command and not statements[0].get("Negated"):
+        if plain and not statements[0].get("Negated"):
             expanded = shlex.join(words.expand(State(context), call["Args"]))
             return None if "*" in expanded else expanded
     return None
@@ -88,58 +92,114 @@ def _lasting(before: Snapshot, prediction: Prediction) -> set[str]:
     }
 
 
-def _surface(
-    predictor: Predictor, before: Snapshot, step: Step, prediction: Prediction
-) -> Mark | None:
-    """Mark whether an `&` or a `*` alone made the predictor claim that a process lasts.
+def ask(
+    predictor: Predictor, context: Snapshot, command: str, idle: float, lookups: Lookups
+) -> tuple[Prediction, Snapshot]:
+    """Predict a recorded command. Of one that is past a limit, everything is unknown."""
+    try:
+        return predictor.predict(context, Action(command, idle, lookups))
+    except InputError as error:
+        if not error.cause.startswith("the command"):
+            raise
+        prediction = Prediction(
+            unknown=[Doubt(entry=f"{kind}:*", why=error.cause) for kind in KINDS]
+        )
+        return prediction, applied(context, prediction)
 
-    Only steps in which no process changed count, since only then is the twin equivalent.
-    """
-    touched = (difference.entry for difference in facts.differences(before, step.after))
-    if any(entry.startswith("process:") for entry in touched):
-        return None
+
+class Answers(Protocol):
+    """A predictor's answers for recorded steps."""
+
+    def single(self, before: Snapshot, step: Step) -> Prediction:
+        """Return its prediction from the true context."""
+
+    def twin(self, before: Snapshot, step: Step, command: str) -> Prediction:
+        """Return its prediction for the step's twin, from the true context."""
+
+    def rolled(self, believed: Snapshot, step: Step) -> tuple[Prediction, Snapshot]:
+        """Return its prediction from its own last context, and its next."""
+
+
+@dataclass
+class Replayed:
+    """The answers of a predictor that needs only the recording."""
+
+    predictor: Predictor
+
+    def single(self, before: Snapshot, step: Step) -> Prediction:
+        return self.twin(before, step, step.command)
+
+    def twin(self, before: Snapshot, step: Step, command: str) -> Prediction:
+        return ask(self.predictor, before, command, step.idle, step.lookups)[0]
+
+    def rolled(self, believed: Snapshot, step: Step) -> tuple[Prediction, Snapshot]:
+        # The unit files are those of the true machine, which a roll-out is not shown.
+        lookups = step.lookups.but(services={})
+        return ask(self.predictor, believed, step.command, step.idle, lookups)
+
+
+@dataclass
+class Recorded:
+    """The answers that a predictor gave while the steps were recorded."""
+
+    name: str
+
+    def _of(self, step: Step) -> Rehearsed:
+        if self.name not in step.rehearsed:
+            raise InputError(
+                f"the recording has no predictions by {self.name}, which needs the machine itself",
+                f"record with `world shadow --script FILE --predictor {self.name}`",
+            )
+        return step.rehearsed[self.name]
+
+    def single(self, before: Snapshot, step: Step) -> Prediction:
+        return self._of(step).single
+
+    def twin(self, before: Snapshot, step: Step, command: str) -> Prediction:
+        return self._of(step).twin
+
+    def rolled(self, believed: Snapshot, step: Step) -> tuple[Prediction, Snapshot]:
+        return self._of(step).rolled, applied(believed, self._of(step).rolled)
+
+
+def paired(before: Snapshot, step: Step) -> str | None:
+    """Return a step's twin, if it has one and no process changed. Only then are they equivalent."""
     if not (other := twin(before, step.command)):
         return None
-    of_twin, _ = _ask(predictor, before, other, step.idle)
+    touched = (difference.entry for difference in facts.differences(before, step.after))
+    return None if any(entry.startswith("process:") for entry in touched) else other
+
+
+def _surface(before: Snapshot, prediction: Prediction, of_twin: Prediction) -> Mark:
+    """Mark whether an `&` or a `*` alone made the predictor claim that a process lasts."""
     if _lasting(before, prediction) - _lasting(before, of_twin):
         return "wrong"
     declined = any(doubt.entry.startswith("process:") for doubt in prediction.unknown)
     return "declined" if declined else "right"
 
 
-def _ask(
-    predictor: Predictor, context: Snapshot, command: str, idle: float
-) -> tuple[Prediction, Snapshot]:
-    try:
-        return predictor.predict(context, Action(command, idle))
-    except InputError as error:
-        if not error.cause.startswith("the command"):
-            raise
-        unknown = {f"{kind}:*": error.cause for kind in ("file", "process", "port", *PRIVILEGED)}
-        doubts = [Doubt(entry=entry, why=why) for entry, why in unknown.items()]
-        return Prediction(unknown=doubts), context.but(unknown=unknown)
-
-
-def score(predictor: Predictor, steps: Iterable[tuple[Snapshot, Step]]) -> Tally:
-    """Replay recorded steps, singly and as roll-outs, and count the predictor's marks."""
+def score(
+    answers: Answers, steps: Iterable[tuple[Snapshot, Step]], roll_outs: bool = True
+) -> Tally:
+    """Go through recorded steps, singly and as roll-outs, and count the predictor's marks."""
     tally: Tally = defaultdict(Counter)
     believed = Snapshot()
     for before, step in steps:
-        # A step with a context of its own starts an episode, or follows something unrecorded.
-        believed = before if step.before else believed
-        single = _ask(predictor, before, step.command, step.idle)
-        rolled, following = (
-            single if believed is before else _ask(predictor, believed, step.command, step.idle)
-        )
-        if not step.blurred:
-            for mode, context, prediction in zip(
-                MODES, (before, believed), (single[0], rolled), strict=True
-            ):
-                for _, kind, mark in marks(before, step.after, context, prediction):
-                    tally[mode, kind, step.epoch][mark] += 1
-            if mark_of_pair := _surface(predictor, before, step, single[0]):
-                tally[MODES[0], "surface bias", step.epoch][mark_of_pair] += 1
-        believed = following
+        single = answers.single(before, step)
+        given = {MODES[0]: (before, single)}
+        if roll_outs:
+            # A step with a context of its own starts an episode, or follows something unrecorded.
+            context = before if step.before else believed
+            rolled, believed = answers.rolled(context, step)
+            given[MODES[1]] = context, rolled
+        if step.blurred:
+            continue
+        for mode, (context, prediction) in given.items():
+            for _, kind, mark in marks(before, step.after, context, prediction):
+                tally[mode, kind, step.epoch][mark] += 1
+        if other := paired(before, step):
+            mark = _surface(before, single, answers.twin(before, step, other))
+            tally[MODES[0], "surface bias", step.epoch][mark] += 1
     return tally
 
 

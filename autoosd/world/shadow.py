@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -22,8 +22,11 @@ from autoosd.host.accounts import Account
 from autoosd.host.data import PACKAGE_DIR
 from autoosd.machine import snapshot
 from autoosd.machine.snapshot import Snapshot
-from autoosd.world.episodes import Step
+from autoosd.world import combined, lookups, score
+from autoosd.world.episodes import Rehearsed, Step
+from autoosd.world.lookups import Lookups
 from autoosd.world.prediction import Action, Prediction
+from autoosd.world.rehearsal.limits import Limits
 from autoosd.world.rules.lifetimes import SETTLES_AFTER
 from autoosd.world.rules.shell import Explicit
 
@@ -53,6 +56,11 @@ class _Tail:
         return [field.decode(errors="replace") for field in whole[:most]]
 
 
+def plain_environment(home: str) -> dict[str, str]:
+    """Return the environment of a shell that takes nothing over from this process."""
+    return {"PATH": process.SYSTEM_PATH, "HOME": home, "TERM": os.environ.get("TERM", "dumb")}
+
+
 @dataclass
 class Shadow:
     """Starts a bash with hooks, and takes a snapshot after each of its commands."""
@@ -63,6 +71,8 @@ class Shadow:
     home: str
     say: Callable[[str], None]
     traced: bool = True
+    rehearsers: Sequence[str] = ()  # the predictors that rehearse each line of a script
+    limits: Limits = field(default_factory=Limits)
 
     def record(self, script: Sequence[str] | None, author: str) -> Iterator[Step]:
         """Yield a step for each command that a person types, or for each line of `script`."""
@@ -91,11 +101,6 @@ class Shadow:
         # A copy, which an ordinary user can read wherever autoosd is installed.
         start_up = shutil.copy(PACKAGE_DIR / "world/shadow.bash", folder)
         own = not (scripted or self.account.ids)
-        basis = {
-            "PATH": process.SYSTEM_PATH,
-            "HOME": self.home,
-            "TERM": os.environ.get("TERM", "dumb"),
-        }
         hooks = {"AUTOOSD_LOG": str(folder / "log"), "AUTOOSD_SCRIPTED": "1" if scripted else ""}
         options = ["--noediting"] if scripted else []
         output = subprocess.DEVNULL if scripted else None
@@ -103,7 +108,7 @@ class Shadow:
             self.account.command(["bash", "--rcfile", start_up, *options, "-i"]),
             output=output,
             errors=output,
-            env={**(os.environ if own else basis), **hooks},
+            env={**(os.environ if own else plain_environment(self.home)), **hooks},
             interactive=not scripted,
             fed=scripted,
         )
@@ -184,9 +189,40 @@ class Shadow:
         taken.user.linked, taken.user.aliases = folder != taken.user.cwd, aliases.split()
         return taken
 
+    def _rehearse(self, name: str, context: Snapshot, commands: Sequence[str]) -> list[Prediction]:
+        """Rehearse commands one after another, in one copy."""
+        assert context.user
+        user, predictions = context.user, []
+        with combined.rehearsing(name, plain_environment(self.home), self.limits) as predictor:
+            for command in commands:
+                # A roll-out must not see the real unit files, which lag behind the copy's.
+                found = lookups.for_command(user, command)
+                found = found.but(services={}) if predictions else found
+                prediction, context = score.ask(predictor, context, command, 0, found)
+                predictions.append(prediction)
+        return predictions
+
+    def _rehearsed(
+        self, name: str, before: Snapshot, command: str, rolled: Prediction
+    ) -> Rehearsed:
+        other = score.twin(before, command)
+        # Without its `&`, a command that lasts would only run into the limit on time.
+        (single,) = self._rehearse(name, before, [command])
+        lasts = any(claim.entry.startswith("process:") for claim in single.changes)
+        of_twin = self._rehearse(name, before, [other])[0] if other and not lasts else None
+        return Rehearsed.trusted(single=single, rolled=rolled, twin=of_twin or Prediction())
+
     def _steps(self, prompt: list[str], script: Sequence[str] | None) -> Iterator[Step]:
         episode, epoch, number, before = secrets.token_hex(4), 0, "", self._context(prompt)
         lines, whole, mixed = iter(script or ()), True, self._events.waiting()
+        # All roll-outs come first, since an overlay shows what later happens to the real files.
+        roll_outs = {
+            name: self._rehearse(name, before, script)
+            for name in self.rehearsers
+            if before and script
+        }
+        if roll_outs:
+            before = self._context(prompt)
         while before:
             taken_at = time.monotonic()
             if script is None:
@@ -198,8 +234,14 @@ class Shadow:
                 number = entry[1] if entry else ""
             elif (command := next(lines, None)) is None:
                 return
+            assert before.user
+            rehearsed = {
+                name: self._rehearsed(name, before, command or "", rolled[epoch])
+                for name, rolled in roll_outs.items()
+            }
+            found = lookups.for_command(before.user, command or "")
             idle = round(time.monotonic() - taken_at, 1)
-            prediction = _predict(before, command, idle)
+            prediction = _predict(before, command, idle, found)
             if script is not None:
                 assert self._shell.stdin
                 self._shell.stdin.write(f"{command}\n".encode())
@@ -217,6 +259,8 @@ class Shadow:
                     idle=idle,
                     before=before if whole else None,
                     prediction=prediction,
+                    lookups=found,
+                    rehearsed=rehearsed,
                     succeeded=ended[0] == "0",
                     after=after,
                     blurred=blurred,
@@ -224,7 +268,9 @@ class Shadow:
             before, whole = after, command is None
 
 
-def _predict(context: Snapshot, command: str | None, idle: float) -> Prediction | None:
+def _predict(
+    context: Snapshot, command: str | None, idle: float, found: Lookups
+) -> Prediction | None:
     with suppress(InputError):  # the user may type anything
-        return Explicit().predict(context, Action(command, idle))[0] if command else None
+        return Explicit().predict(context, Action(command, idle, found))[0] if command else None
     return None

@@ -10,8 +10,11 @@ from autoosd.errors import InputError
 from autoosd.machine.filetree import File
 from autoosd.machine.processes import ROOT_CAPABILITIES, Process, User
 from autoosd.machine.snapshot import Snapshot
+from autoosd.world import services
+from autoosd.world.lookups import Lookups
 from autoosd.world.prediction import Action
 from autoosd.world.rules.shell import Explicit
+from tests.conftest import write_tree
 from tests.fake_llm import completion
 
 SERVER = ["python3", "-m", "http.server", "8080"]
@@ -108,6 +111,7 @@ def predicted(command, uid=0, idle=0):
             {"file:/srv/a": {"type": "file", "mode": "0644", "owner": "1000:1000", "size": 3}},
         ),
         ("touch a", 1001, {}),
+        ("journalctl -u web -n 20 | sort | uniq -c; find . -size +1M; dpkg -l; tar tzf a", 0, {}),
     ],
 )
 def test_what_the_rules_commit_to(command, uid, changes):
@@ -124,6 +128,9 @@ def test_what_the_rules_commit_to(command, uid, changes):
         ("touch /etc/a", 0, {"file:/etc/a", "file:/etc/a/*"}),
         ("touch a & rm a", 0, {"file:*"}),
         ("sysctl -w vm.swappiness=200", 0, {"sysctl:*"}),
+        ("find . -name '*.log' -delete", 1000, {"file:*", "process:*", "port:*"}),
+        ("sort -uo a a", 1000, {"file:*", "process:*", "port:*"}),
+        ("journalctl --vacuum-time=1d", 1000, {"file:*", "process:*", "port:*"}),
     ],
 )
 def test_what_they_cannot_know(command, uid, unknown):
@@ -134,6 +141,86 @@ def test_what_they_cannot_know(command, uid, unknown):
 def test_no_privilege_or_dependency_is_presumed(command):
     changes, unknown = predicted(command, uid=1000 * command.startswith("sudo"))
     assert (changes, "unit:*" in unknown) == ({}, True)
+
+
+def test_a_write_to_a_kernel_file_is_not_taken_for_a_mere_file():
+    assert "sysctl:*" in predicted("echo 1 >/proc/sys/vm/swappiness")[1]
+
+
+def with_lookups(command, uid, **lookups):
+    prediction, _ = Explicit().predict(machine(uid), Action(command, lookups=Lookups(**lookups)))
+    changes = {claim.entry: claim.new for claim in prediction.changes}
+    return changes, {doubt.entry for doubt in prediction.unknown}, prediction.succeeds
+
+
+def test_sudo_makes_only_its_own_command_roots():
+    changes, unknown, ok = with_lookups("sudo -n touch a >b && touch c", 1000, sudo=True)
+    owners = [changes[f"file:/srv/{name}"]["owner"] for name in "abc"]
+    assert (owners, unknown, ok) == (["0:0", "1000:1000", "1000:1000"], set(), True)
+    assert with_lookups("sudo touch a", 1000, sudo=False) == ({}, set(), False)
+    assert "unit:*" in with_lookups("sudo -u nobody touch a", 1000, sudo=True)[1]
+
+
+def service(tmp_path, text, drop_in=""):
+    unit = "etc/systemd/system/job.service"
+    write_tree(tmp_path, {unit: f"[Service]\n{text}\n", f"{unit}.d/more.conf": drop_in})
+    return services.read(tmp_path, "job.service")
+
+
+@pytest.mark.parametrize(
+    ("text", "changes", "ok"),
+    [
+        ("ExecStart=/bin/sleep infinity", {"unit:job.service", "process:sleep"}, True),
+        ("Type=oneshot\r\nExecStart = /usr/bin/touch \\\n '/srv/a b'", {"file:/srv/a b"}, True),
+        ("ExecStartPre=/bin/false\nExecStart=/bin/sleep 999", {"unit:job.service"}, False),
+        ("ExecStart=/usr/bin/unheard-of", set(), None),
+        ("ExecStart=/bin/sleep 999\nDynamicUser=yes", set(), None),
+        ("ExecStart=/bin/sleep 999\nRequires=other.service", set(), None),
+    ],
+)
+def test_a_start_follows_the_unit_file(tmp_path, text, changes, ok):
+    found = with_lookups(
+        "systemctl start job", 0, services={"job.service": service(tmp_path, text)}
+    )
+    assert (set(found[0]), bool(found[1]), found[2]) == (changes, ok is None, ok)
+
+
+def test_a_restart_replaces_the_services_processes(tmp_path):
+    web = service(tmp_path, "ExecStart=/bin/false", drop_in="ExecStart=\nExecStart=/bin/sleep 999")
+    changes, unknown, ok = with_lookups("systemctl restart web", 0, services={"web.service": web})
+    assert changes == {"process:nginx": None, "port:tcp:80": None, "process:sleep": {"count": 2}}
+    assert (unknown, ok) == (set(), True)
+    assert with_lookups("systemctl start no", 0, services={"no.service": None}) == (
+        {},
+        set(),
+        False,
+    )
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            [
+                "ExecStart",
+                "UMask",
+                "Environment",
+                "=",
+                "\n",
+                "-",
+                "'",
+                "$A",
+                "%",
+                "a",
+                "\\",
+                ";",
+                "8",
+            ]
+        )
+    )
+)
+def test_any_unit_file_is_described_or_has_an_obstacle(tmp_path_factory, pieces):
+    found = service(tmp_path_factory.getbasetemp(), "".join(pieces))
+    assert found.obstacle or all(command.words for command in found.start)
 
 
 def test_doubt_is_carried_into_the_next_step():

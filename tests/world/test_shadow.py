@@ -185,7 +185,9 @@ class Credulous:
 def test_surface_bias_is_what_the_cue_alone_adds(predictor, mark):
     context = Snapshot(user=User(uid=1, gid=1))
     step = episodes.Step(episode="e", epoch=1, command="true &", before=context, after=context)
-    assert score.score(predictor, [(context, step)])["single steps", "surface bias", 1] == {mark: 1}
+    assert score.score(score.Replayed(predictor), [(context, step)])[
+        "single steps", "surface bias", 1
+    ] == {mark: 1}
 
 
 def test_a_roll_out_is_never_shown_the_true_state():
@@ -196,7 +198,7 @@ def test_a_roll_out_is_never_shown_the_true_state():
         (empty, episodes.Step(episode="e", epoch=1, command="make", before=empty, after=full)),
         (full, episodes.Step(episode="e", epoch=2, command="rm a", after=empty)),
     ]
-    tally = score.score(Explicit(), steps)
+    tally = score.score(score.Replayed(Explicit()), steps)
     assert [dict(tally[mode, "file system", 2]) for mode in score.MODES] == [
         {"right": 1},
         {"declined": 1},

@@ -1,12 +1,12 @@
-"""systemctl, sysctl and modprobe. Without the privilege, they change nothing."""
+"""sysctl and modprobe. Without the privilege, they change nothing."""
 
 import re
 
+from autoosd.machine.snapshot import why_unknown
 from autoosd.world.rules import lifetimes
 from autoosd.world.rules.call import UNKNOWN, Call, Result, Rule
-from autoosd.world.rules.state import ANYTHING, Unsure
+from autoosd.world.rules.state import ANYTHING, Content, State
 
-_ASKING = ("status", "show", "cat", "is-active", "is-enabled", "is-failed", "list-units")
 # Values that every kernel takes, for sysctls that move no other.
 _RANGES = {
     "fs.inotify.max_user_watches": (1, 1 << 30),
@@ -25,61 +25,46 @@ _RANGES = {
     "vm.swappiness": (0, 100),
     "vm.vfs_cache_pressure": (0, 1000),
 }
-FAILED = Result(False, ANYTHING)
 
 
-def systemctl(call: Call) -> Result:
-    """Predict `systemctl`. Only root's stop of a service that no unit needs has a known effect."""
-    state = call.state
-    words = [word for word in call.words[1:] if word not in ("--no-pager", "-q")]
-    verb, *names = words or ["list-units"]
-    if verb in _ASKING:
-        return UNKNOWN
-    if verb not in ("start", "stop", "restart", "daemon-reload") or not all(
-        re.fullmatch(r"\w[\w@.-]*", n) for n in names
-    ):
-        raise Unsure(f"there is no rule for systemctl {verb} with these operands")
-    if state.user.uid:
-        if "pkaction" in state.user.lacks:
-            return FAILED
-        state.doubt_all("polkit decides whether this user may", as_root=True)
-        return UNKNOWN
-    for name in (n if "." in n else f"{n}.service" for n in names):
-        entry = f"unit:{name}"
-        if not name.endswith(".service") or entry in state.context.needed_by:
-            raise Unsure(f"other units go with {name}")
-        if verb == "stop" and state.value(entry) != "failed":
-            state.require_known("process:*")
-            state.set(entry, None, "root may stop it, and no unit needs it")
-            for process in [p for p in state.processes if p.unit == name]:
-                state.end(process, f"it belongs to {name}")
-        elif verb == "restart" or state.value(entry) not in ("running", "exited"):
-            raise Unsure(f"the context does not tell what {name} runs")
-    return Result(None)
+def _set(state: State, name: str, value: str) -> bool | None:
+    """Follow the write of one sysctl, and return whether it succeeds."""
+    entry = f"sysctl:{name}"
+    if state.user.uid and not state.user.capabilities:
+        return False
+    read_only = any(
+        (state.value(f"mount:{top}") or "").endswith(" ro") for top in ("/proc", "/proc/sys")
+    )
+    may = state.value(entry) and state.can("sys_admin") and not read_only
+    if state.value(entry) == value:
+        return True if may else None
+    low, high = _RANGES.get(name, (1, 0))
+    if may and re.fullmatch("0|[1-9][0-9]{0,9}", value) and low <= int(value) <= high:
+        state.set(entry, value, f"root may set it, and every kernel takes {low} to {high}")
+        return True
+    state.doubt(f"the kernel may refuse {name}={value}, or change others", "sysctl:*")
+    return None
 
 
 def sysctl(call: Call) -> Result:
     """Predict `sysctl`. A write is certain only within a range that every kernel takes."""
-    state, (_, words) = call.state, call.options("wnqa", least=0)
-    ok = True
+    state, (options, words) = call.state, call.options("wnqa", least=0)
+    results, printed = [], ""
     for name, equals, value in (word.partition("=") for word in words):
-        entry = f"sysctl:{name.replace('/', '.')}"
-        if not equals:
-            continue
-        if state.user.uid and not state.user.capabilities:
-            ok = False
-        elif state.value(entry) != value:
-            low, high = _RANGES.get(entry.partition(":")[2], (1, 0))
-            valid = re.fullmatch("0|[1-9][0-9]{0,9}", value) and low <= int(value) <= high
-            read_only = any(
-                (state.value(f"mount:{top}") or "").endswith(" ro")
-                for top in ("/proc", "/proc/sys")
-            )
-            if valid and state.value(entry) and state.can("sys_admin") and not read_only:
-                state.set(entry, value, f"root may set it, and every kernel takes {low} to {high}")
-            else:
-                state.doubt(f"the kernel may refuse {name}={value}, or change others", "sysctl:*")
-    return UNKNOWN if ok else FAILED
+        name = name.replace("/", ".")
+        results.append(_set(state, name, value) if equals else None)
+        if not equals and not why_unknown(state.doubts, f"sysctl:{name}"):
+            value = state.entries.get(f"sysctl:{name}", "")
+            results[-1] = value.isalnum() or None  # the context has lost the blanks of others
+        if results[-1] and not (equals and "q" in options):
+            printed += f"{value}\n" if "n" in options else f"{name} = {value}\n"
+    if False in results:
+        return Result(False, ANYTHING)
+    return (
+        Result(True, Content.of(printed.encode()))
+        if words and all(results) and "a" not in options
+        else UNKNOWN
+    )
 
 
 def modprobe(call: Call) -> Result:
@@ -106,6 +91,6 @@ def modprobe(call: Call) -> Result:
 
 
 RULES: dict[str, Rule] = {
-    **{rule.__name__: rule for rule in (systemctl, sysctl, modprobe)},
+    **{rule.__name__: rule for rule in (sysctl, modprobe)},
     "rmmod": modprobe,
 }

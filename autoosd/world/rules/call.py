@@ -15,7 +15,11 @@ class Result:
     output: Content = EMPTY
 
 
-UNKNOWN = Result(None, ANYTHING)
+UNKNOWN, FAILED = Result(None, ANYTHING), Result(False)
+
+
+def _no_program(argv: list[str], stdin: Content, background: bool) -> Result:
+    raise Unsure(f"there is no rule for {argv[0]} here")
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Call:
     words: list[str]
     stdin: Content
     background: bool = False
+    run: Callable[[list[str], Content, bool], Result] = _no_program  # follows another program
 
     def options(self, letters: str, least: int = 1) -> tuple[dict[str, str], list[str]]:
         """Return the options and the operands. An option not among `letters` raises Unsure."""

@@ -9,8 +9,10 @@ from autoosd.world.rules.state import ANYTHING, EMPTY, Content, Fails, Unsure
 
 # They change nothing, whatever their arguments. Those of the second set may wait for input.
 _BRIEF = "ls stat du df id whoami groups uname pwd ps pgrep free uptime lsmod which type jobs"
-_BRIEF += " basename dirname readlink realpath"
-_FILTERS = "grep head tail wc cut tr diff cmp sha256sum md5sum seq"
+_BRIEF += " basename dirname readlink realpath lsblk lscpu lsof findmnt getent nproc printenv who w"
+_BRIEF += " last namei getfacl lsattr dpkg-query"
+_FILTERS = "grep head tail wc cut tr diff cmp sha256sum md5sum seq zcat zgrep sha1sum sha512sum"
+_FILTERS += " cksum nl tac od column comm paste"
 ONLY_LOOK = frozenset(f"{_BRIEF} {_FILTERS}".split())
 _TESTS = {"-e": None, "-f": "file", "-d": "dir", "-L": "link", "-h": "link"}
 

@@ -20,6 +20,12 @@ def _sleep_seconds(words: list[str]) -> float | None:
     return float(given[1] or "inf") * {"m": 60, "h": 3600, "d": 86400}.get(given[2], 1)
 
 
+def ends_soon(words: list[str]) -> bool:
+    """Whether a command is a `sleep` that ends before the machine must have settled."""
+    seconds = _sleep_seconds(words)
+    return seconds is not None and seconds < _SETTLES_WITHIN
+
+
 def _is_server(words: list[str]) -> bool:
     return words[1:3] == _SERVER
 

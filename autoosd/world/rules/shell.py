@@ -15,7 +15,10 @@ from autoosd.world.rules import (
     naming,
     networking,
     permissions,
+    readers,
+    sudo,
     syntax,
+    units,
     words,
 )
 from autoosd.world.rules import filesystem as fs
@@ -26,10 +29,13 @@ from autoosd.world.rules.syntax import Node
 
 _ON_FILES = naming.RULES | permissions.RULES | contents.RULES
 _RULES = _ON_FILES | lifetimes.RULES | administration.RULES | networking.RULES
+_RULES |= units.RULES | readers.RULES
 # What a rule that gives up may have changed. For any other, that is everything.
 _REACH = {**dict.fromkeys(_ON_FILES, ("file",)), "ip": ("link", "address", "route", "module")}
 # These change how words are expanded, or what a command does.
 _SPECIAL_VARIABLES = ("PATH", "IFS", "CDPATH", "GLOBIGNORE", "POSIXLY_CORRECT")
+_BUILTINS = ("cd", "umask", "wait", "jobs", "type", ":")  # sudo finds no such program
+_KERNEL_FILE = re.compile(r"/(proc|sys|dev)(/(?!(null|zero|u?random|std(in|out|err))$|shm/)|$)")
 _MOST_WORK = 2000  # commands, and ten for each branch that is followed both ways
 
 
@@ -221,9 +227,8 @@ class _Shell:
             return Result(True)
         if argv[0] == "wait" and len(argv) == 1:
             self.end_jobs()
-        if argv[0] == "sudo" and state.user.uid:
-            state.doubt_all("the context does not tell what sudo allows", as_root=True)
-            return UNKNOWN
+        if argv[0] == "sudo":
+            return self._sudo(argv, stdin, background)
         if argv[0] == "nohup" and len(argv) > 1 and state.cwd:
             state.doubt(
                 "nohup writes there if its output is a terminal", f"file:{state.cwd}/nohup.out"
@@ -235,7 +240,7 @@ class _Shell:
         if name not in _RULES or (name in state.user.aliases and name not in contents.ONLY_LOOK):
             return self._opaque(f"there is no rule for {name}")
         try:
-            return _RULES[name](Call(state, argv, stdin, background))
+            return _RULES[name](Call(state, argv, stdin, background, self._call))
         except Outside as error:
             self._doubt_names(argv[1:], error)
         except Unsure as error:
@@ -244,6 +249,23 @@ class _Shell:
             else:
                 state.doubt_all(str(error))
         return UNKNOWN
+
+    def _sudo(self, argv: list[str], stdin: Content, background: bool) -> Result:
+        state = self.state
+        if state.lookups.sudo is False:
+            return Result(False)
+        try:
+            asked = sudo.parse(argv)
+            if not state.lookups.sudo:
+                raise Unsure("the context does not tell what sudo allows")
+            if asked.user != "root" or asked.variables or asked.argv[0] in _BUILTINS or background:
+                raise Unsure("there is no rule for this use of sudo")
+        except Unsure as error:
+            state.doubt_all(str(error), as_root=True)
+            return UNKNOWN
+        root = sudo.as_root(state.user, state.lookups.root_lacks)
+        with state.acting_as(root, umask=None if state.umask is None else state.umask | 0o022):
+            return self._call(asked.argv, stdin, background)
 
     def _doubt_names(self, names: list[str], error: Unsure) -> None:
         """Doubt the files that these names may mean. No link is taken to lead in from outside."""
@@ -258,6 +280,8 @@ class _Shell:
             except (Fails, Unsure):
                 paths = {"/"}
             for path in paths:
+                if _KERNEL_FILE.match(path):
+                    self.state.doubt_all(f"{path} is a device or a kernel setting")
                 self.state.doubt(str(error), f"file:{path}", f"file:{path.rstrip('/')}/*")
 
     def _opaque(self, why: str) -> Result:
@@ -335,7 +359,7 @@ class Explicit:
     """The predictor that follows a command by rules, and declines where it has none."""
 
     def predict(self, context: Snapshot, action: Action) -> tuple[Prediction, Snapshot]:
-        statements, shell = syntax.parse(action.command), _Shell(State(context))
+        statements, shell = syntax.parse(action.command), _Shell(State(context, action.lookups))
         shell.state.doing = "in time"
         lifetimes.pass_time(shell.state, action.idle)
         lifetimes.distrust_open_files(shell.state)

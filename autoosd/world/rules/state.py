@@ -4,18 +4,19 @@ import copy
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from autoosd.errors import InputError
 from autoosd.machine import filetree
 from autoosd.machine.filetree import File, FileType
-from autoosd.machine.processes import Process
+from autoosd.machine.processes import Process, User
 from autoosd.machine.snapshot import Snapshot, why_unknown
 from autoosd.world import facts
-from autoosd.world.prediction import Claim, Doubt, Prediction
+from autoosd.world.lookups import Lookups
+from autoosd.world.prediction import PRIVILEGED, Claim, Doubt, Prediction
 
 _LARGEST_DATA = 1 << 16
-PRIVILEGED = ("unit", "mount", "link", "address", "route", "device", "taint", "module", "sysctl")
 
 
 class Unsure(Exception):
@@ -92,10 +93,11 @@ class Inode:
 class State:
     """A snapshot as the rules change it, with the basis of each change and what is in doubt."""
 
-    def __init__(self, context: Snapshot) -> None:
+    def __init__(self, context: Snapshot, lookups: Lookups | None = None) -> None:
         if not context.user:
             raise InputError("the context names no user", "take it with `world snapshot`")
         self.context, self.user = context, context.user
+        self.lookups = lookups or Lookups()
         self.files = {path: Inode.of(file) for path, file in context.files.items()}
         self.children: dict[str, set[str]] = defaultdict(set)
         for path in self.files.keys() - {"/"}:
@@ -131,6 +133,21 @@ class State:
                 setattr(self, name, None)
         self.linked |= other.linked
         self.variables = dict(self.variables.items() & other.variables.items())
+
+    @contextmanager
+    def acting_as(
+        self, user: User, cwd: str | None = None, umask: int | None = None
+    ) -> Iterator[None]:
+        """Follow the block as a program of another user's, which leaves the shell as it is."""
+        own = self.user, self.cwd, self.umask, dict(self.variables)
+        self.user, self.cwd = user, cwd or self.cwd
+        self.umask = self.umask if umask is None else umask
+        try:
+            yield
+        finally:
+            self.user, cwd, self.umask, self.variables = own
+            removed = cwd in self.context.files and cwd not in self.files
+            self.cwd = None if removed else cwd
 
     def _value(self, entry: str) -> object:
         kind, _, name = entry.partition(":")
