@@ -192,7 +192,7 @@ class Shadow:
     def _rehearse(self, name: str, context: Snapshot, commands: Sequence[str]) -> list[Prediction]:
         """Rehearse commands one after another, in one copy."""
         assert context.user
-        user, predictions = context.user, []
+        user, predictions = context.user, list[Prediction]()
         with combined.rehearsing(name, plain_environment(self.home), self.limits) as predictor:
             for command in commands:
                 # A roll-out must not see the real unit files, which lag behind the copy's.

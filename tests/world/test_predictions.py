@@ -197,27 +197,10 @@ def test_a_restart_replaces_the_services_processes(tmp_path):
     )
 
 
-@given(
-    st.lists(
-        st.sampled_from(
-            [
-                "ExecStart",
-                "UMask",
-                "Environment",
-                "=",
-                "\n",
-                "-",
-                "'",
-                "$A",
-                "%",
-                "a",
-                "\\",
-                ";",
-                "8",
-            ]
-        )
-    )
-)
+UNIT_PIECES = ["ExecStart", "UMask", "Environment", "$A", *"=\n -'%a\\;8"]
+
+
+@given(st.lists(st.sampled_from(UNIT_PIECES)))
 def test_any_unit_file_is_described_or_has_an_obstacle(tmp_path_factory, pieces):
     found = service(tmp_path_factory.getbasetemp(), "".join(pieces))
     assert found.obstacle or all(command.words for command in found.start)

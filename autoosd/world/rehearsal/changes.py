@@ -54,7 +54,7 @@ def _starts_with(path: str, other: str) -> bool:
 
 
 def _metadata(file: File | None) -> tuple[object, ...] | None:
-    return file and (file.type, file.mode, file.uid, file.gid, file.size, file.target)
+    return (file.type, file.mode, file.uid, file.gid, file.size, file.target) if file else None
 
 
 class Changes:
@@ -94,6 +94,10 @@ class Changes:
                 )
             if path != top and (path in self._overlays.uppers or path in self._overlays.hidden):
                 continue
+            if path in self._overlays.disguised and not any(
+                os.access(upper, way) for way in (os.R_OK, os.W_OK)
+            ):
+                continue  # such as /root
             try:
                 change = self._compare(path, upper, in_real, in_copy)
                 yield change

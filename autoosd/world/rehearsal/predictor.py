@@ -55,9 +55,12 @@ class Rehearsal(ExitStack):
         # The real machine without its files, as the rules change it.
         self._system = context.but(files={}, watched=[])
         self._live = facts.of(self._system)  # that, with the copy's processes and ports
-        self._trace = Trace(user.uid == 0, self._is_listening)
+        self._trace = Trace(user.uid == 0, self)
         self._stand_ins = stand_ins.StandIns(
-            State(self._system), self._trace, stand_ins.programs() if self._with_rules else {}
+            context,
+            State(self._system),
+            self._trace,
+            stand_ins.programs() if self._with_rules else {},
         )
         places = [user.cwd, os.path.realpath(user.home), "/tmp", "/var/tmp", *context.watched]
         self._sandbox = self._stand_ins.sandbox = self.enter_context(
@@ -75,9 +78,14 @@ class Rehearsal(ExitStack):
             raise NoSandbox(f"bash did not start in the copy of {user.cwd}")
         self._sandbox.findings()  # those of the shell's start
 
-    def _is_listening(self, port: int) -> bool:
+    def is_listening(self, port: int) -> bool:
+        """Whether something outside the copy holds that port."""
         entries = self._stand_ins.state.entries
         return f"port:tcp:{port}" in entries or f"port:udp:{port}" in entries
+
+    def is_running(self, pid: int) -> bool:
+        """Whether there is such a process outside the copy."""
+        return any(process.pid == pid for process in self._stand_ins.state.processes)
 
     def _start_shell(self) -> Shell:
         user = self._user
@@ -141,10 +149,9 @@ class Rehearsal(ExitStack):
         deadline = self._stand_ins.deadline = time.monotonic() + self._limits.seconds
         if (status := shell.run(command, deadline)) is None:
             return None, f"it did not end within the limit of {self._limits.seconds:g} s"
-        known = {shell.pid, *(task.pid for task in self._tasks)}
+        known = {task.pid for task in self._tasks}
         deadline = min(deadline, time.monotonic() + _SETTLING_SECONDS)
-        tasks = running.settled(self._sandbox.root, known, deadline)
-        self._tasks = [task for task in tasks if task.pid != shell.pid]
+        self._tasks = running.settled(self._sandbox.root, known, deadline, but=shell.pid)
         busy = [task.name for task in self._tasks if task.is_busy and time.monotonic() > deadline]
         return status, f"{busy[0]} was still at work when the time was up" if busy else None
 
@@ -184,7 +191,7 @@ class Rehearsal(ExitStack):
             )
             for task in self._tasks
         ]
-        ports = dict.fromkeys(running.ports(self._sandbox.root), "listening")
+        ports = dict.fromkeys(running.ports(self._sandbox.root) if processes else (), "listening")
         return system.but(
             entries=system.entries | ports, processes=[*system.processes, *processes], user=user
         )

@@ -40,13 +40,13 @@ def tasks(root: Path) -> list[Task]:
     return found
 
 
-def settled(root: Path, known: set[int], deadline: float) -> list[Task]:
-    """Wait until no process is at work or the deadline has passed, and list them.
+def settled(root: Path, known: set[int], deadline: float, but: int = 0) -> list[Task]:
+    """Wait until no process is at work or the deadline has passed, and list all `but` one.
 
     Any process that is not among the `known` gets a moment to start its work.
     """
     while True:
-        found = tasks(root)
+        found = [task for task in tasks(root) if task.pid != but]
         pids = {task.pid for task in found}
         if time.monotonic() > deadline or (pids <= known and not any(t.is_busy for t in found)):
             return found

@@ -45,7 +45,7 @@ class NoSandbox(AutoosdError):
     """The sandbox cannot be set up whole, so the command is not run."""
 
     def __init__(self, cause: str) -> None:
-        hint = "see what a rehearsal needs, in docs/world.md"
+        hint = "see what a rehearsal needs, in /usr/share/doc/autoosd/world.md"
         if os.geteuid():
             hint = f"run this as root, with --user, or {hint}"
         super().__init__(f"nothing was run, since there is no sandbox: {cause}", hint)
@@ -185,14 +185,17 @@ class Sandbox:
         """Read the trace, and have each stand-in's question answered, until `stop` is readable."""
         sources = [stop, self._trace_pipe, self._listener.fileno()]
         while stop not in (ready := select.select(sources, [], [])[0]):
-            self._read_trace()
+            self.read_trace()
             if self._listener.fileno() in ready:
                 threading.Thread(
                     target=answer, args=[self._listener.accept()[0]], daemon=True
                 ).start()
-            select.select([stop, self._listener], [], [], 0.01)  # to read many lines at once
+            select.select(
+                [stop, self._listener.fileno()], [], [], 0.01
+            )  # to read many lines at once
 
-    def _read_trace(self) -> None:
+    def read_trace(self) -> None:
+        """Take in all that strace has written so far."""
         with self._trace_lock, suppress(BlockingIOError):
             self._trace.feed(os.read(self._trace_pipe, 1 << 20))
 
@@ -244,7 +247,7 @@ class Sandbox:
 
     def findings(self) -> Findings:
         """Return what the command has reached for since the last call, and any limit it has hit."""
-        self._read_trace()
+        self.read_trace()
         with self._trace_lock:
             findings = self._trace.take()
         if os.fstat(self._input).st_atime:

@@ -55,7 +55,7 @@ def write(path: Path) -> None:
     try:
         for action, name, comparisons in _RULES:
             number = library.seccomp_syscall_resolve_name(name.encode())
-            array = (_Comparison * len(comparisons))(*comparisons)
+            array = (_Comparison * len(comparisons))(*(_Comparison(*c) for c in comparisons))
             _check(library.seccomp_rule_add_array(context, action, number, len(array), array))
         with path.open("wb") as file:
             _check(library.seccomp_export_bpf(context, file.fileno()))

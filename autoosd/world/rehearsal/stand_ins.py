@@ -5,6 +5,7 @@ The rules say what each would do to the real machine, and the command goes on wi
 
 import os
 import posixpath
+import re
 import socket
 import stat
 import struct
@@ -15,14 +16,16 @@ from functools import cached_property
 from pathlib import Path
 
 from autoosd.host import process
-from autoosd.world import lookups
-from autoosd.world.rehearsal import running
+from autoosd.machine.processes import User
+from autoosd.machine.snapshot import Snapshot
+from autoosd.world import lookups, services
+from autoosd.world.rehearsal import questions, running
 from autoosd.world.rehearsal.manager import CopyManager
 from autoosd.world.rehearsal.sandbox import Program, Sandbox
 from autoosd.world.rehearsal.trace import OWN_FOLDER, Trace
 from autoosd.world.rules import administration, lifetimes, networking, sudo, units
 from autoosd.world.rules.call import Call, Result
-from autoosd.world.rules.state import ANYTHING, State, Unsure
+from autoosd.world.rules.state import ANYTHING, Content, State, Unsure
 
 _RULES = {
     **administration.RULES,
@@ -83,7 +86,8 @@ def _is_discarded(stream: int) -> bool:
 class StandIns:
     """Answers the stand-ins of one sandbox."""
 
-    state: State  # of the real machine, as the rules have changed it
+    first: Snapshot  # of the real machine
+    state: State  # of that, as the rules have changed it
     trace: Trace
     programs: dict[str, str]
     sandbox: Sandbox = field(init=False)
@@ -95,21 +99,27 @@ class StandIns:
         """Runs the services that are started in this sandbox."""
         return CopyManager(self.sandbox, lambda: self.state, lambda: self.deadline)
 
+    @property
+    def _user(self) -> User:
+        assert self.first.user
+        return self.first.user
+
     @cached_property
     def _sudo_allows(self) -> bool | None:
-        return lookups.sudo_allows(self.state.context.user or self.state.user)
+        return lookups.sudo_allows(self._user)
 
     def answer(self, connection: socket.socket) -> None:
         """Read one question, and reply with an exit status, or with the real program to run."""
         with connection, ExitStack() as closing:
+            reply: int | str | None = None
             try:
-                question = _receive(connection, closing)
-                reply = self._reply(question)
-            except (OSError, ValueError):
-                self.trace.note("a stand-in for a system program has failed")
-                reply = 1
-            with suppress(OSError):
-                connection.send(os.fsencode(str(reply)))
+                with suppress(OSError, ValueError):
+                    reply = self._reply(_receive(connection, closing))
+            finally:
+                if reply is None:
+                    self.trace.note("a stand-in for a system program has failed")
+                with suppress(OSError):
+                    connection.send(os.fsencode(str(1 if reply is None else reply)))
 
     def _real(self, question: _Question) -> str:
         same = (name for name, path in self.programs.items() if path == question.real)
@@ -118,7 +128,7 @@ class StandIns:
 
     def _reply(self, question: _Question) -> int | str:
         if question.name not in _NAMES:  # such as lsmod, or reboot
-            if Path(question.real).name == "systemctl":
+            if Path(question.real).name == "systemctl" and question.name != "runlevel":
                 self.trace.note(f"{question.name} reached for systemd")
                 return 1
             return self._real(question)
@@ -127,12 +137,11 @@ class StandIns:
                 return self._sudo(question)
             if question.name == "kill":
                 return self._kill(question)
-            if question.name == "systemctl" and _is_offline(question.program):
-                return self._offline(question)
-            result = self._by_rules(question)
-            if question.name == "pkill" and self._run_real(question) == 0:
-                return 0  # it has matched one of the copy's own processes
-            return self._deliver(question, result)
+            if question.name == "pkill":
+                return self._pkill(question)
+            if question.name == "systemctl":
+                return self._systemctl(question)
+            return self._deliver(question, self._by_rules(question))
         except Unsure as error:
             self.trace.note(str(error))
             return 1
@@ -169,16 +178,45 @@ class StandIns:
             raise Unsure(f"{program.argv[0]} was not seen to end")
         return status if status >= 0 else 128 - status
 
-    def _run_real(self, question: _Question, **variables: str) -> int:
-        program = question.program
-        argv, environment = (
-            [self._real(question), *program.argv[1:]],
-            program.environment | variables,
+    def _differs(self, unit: str | None) -> bool:
+        """Whether a unit, or any, has been started or stopped, or has another file in the copy."""
+        real, now = self.first.entries, self.state.entries
+        if unit is None:
+            return any(
+                real.get(e) != now.get(e) for e in real.keys() | now.keys() if e.startswith("unit:")
+            )
+        rewritten = self.manager.describe(unit) != services.read(Path("/"), unit)
+        return (
+            rewritten
+            or unit in self.manager.started
+            or real.get(f"unit:{unit}") != now.get(f"unit:{unit}")
         )
-        return self._wait(replace(program, argv=argv, environment=environment), question.streams)
 
-    def _offline(self, question: _Question) -> int:
-        return self._run_real(question, SYSTEMD_OFFLINE="1")
+    def _systemctl(self, question: _Question) -> int:
+        program = question.program
+        arguments = program.argv[1:]
+        if questions.is_about_files(arguments):
+            argv, offline = [self._real(question), *arguments], {"SYSTEMD_OFFLINE": "1"}
+            environment = program.environment | offline
+            return self._wait(
+                replace(program, argv=argv, environment=environment), question.streams
+            )
+        if arguments[:3] == ["-p", "LoadState", "show"] and self.manager.describe(arguments[-1]):
+            # invoke-rc.d asks this of a unit that a package has just brought.
+            return self._deliver(question, Result(True, Content.of(b"LoadState=loaded\n")))
+        if answer := questions.ask(arguments, self._differs):
+            self._deliver(question, Result(True, Content(data=answer[1])))
+            return answer[0]
+        return self._deliver(question, self._by_rules(question))
+
+    def _pkill(self, question: _Question) -> int | str:
+        if not self._by_rules(question).ok:
+            return self._real(question)  # for the copy's own processes
+        pattern = question.program.argv[-1]
+        for task in running.tasks(self.sandbox.root):
+            if task.name not in ("pkill", "sudo") and re.search(pattern, " ".join(task.command)):
+                raise Unsure("pkill matches processes both in the copy and outside it")
+        return 0
 
     def _kill(self, question: _Question) -> int:
         own = {str(task.pid) for task in running.tasks(self.sandbox.root)}
@@ -190,7 +228,7 @@ class StandIns:
 
     def _sudo(self, question: _Question) -> int:
         asked, caller = sudo.parse(question.program.argv), question.program
-        if question.uid not in (0, self.state.context.user and self.state.context.user.uid):
+        if question.uid not in (0, self._user.uid):
             raise Unsure("what sudo allows that user is not known")
         if (allowed := question.uid == 0 or self._sudo_allows) is False:
             return self._deliver(question, Result(False))
@@ -204,13 +242,11 @@ class StandIns:
         }
         environment |= {"PATH": process.SYSTEM_PATH, "SUDO_UID": str(question.uid)}
         environment |= {"SUDO_USER": caller.environment.get("USER", ""), **asked.variables}
-        self.trace.has_root = True
         program = Program(asked.argv, asked.user, caller.folder, caller.umask | 0o022, environment)
-        return self._wait(program, question.streams)
-
-
-def _is_offline(program: Program) -> bool:
-    """Whether systemctl can answer from the copy's files alone."""
-    words = program.argv[1:]
-    rooted = any(word.startswith("--root") for word in words)
-    return rooted or not {"is-enabled", "cat", "list-unit-files", "--version"}.isdisjoint(words)
+        self.sandbox.read_trace()
+        self.trace.root_commands += 1
+        try:
+            return self._wait(program, question.streams)
+        finally:
+            self.sandbox.read_trace()
+            self.trace.root_commands -= 1

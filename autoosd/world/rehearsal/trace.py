@@ -5,9 +5,10 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from autoosd.errors import one_line
 from autoosd.world.rehearsal.overlays import SHARED_MEMORY, is_under
@@ -30,7 +31,7 @@ OPTIONS = (
 _CALL = re.compile(r"(\d+)(?:<(.*?)>)? +(\w+)\((.*)\) += (?:-1 (E\w+))?")
 _STRING = re.compile(r'"((?:[^"\\]|\\.)+)"')
 _LIVE_STATE = re.compile(r"/proc/?$|/dev/?$|/proc/((self/|sys/)?net|sysvipc)(/|$)")
-_OTHER_PROCESS = re.compile(r"/proc/\d+(/|$)")
+_OTHER_PROCESS = re.compile(r"/proc/(\d+)(/|$)")
 # Log messages and the look-up of users leave no trace in a snapshot.
 _HARMLESS_SOCKETS = re.compile(r"/dev/log|/run/systemd/(journal|userdb)/.*|.*/(nscd|sss/pipes)/.*")
 _SYSTEM_BUS = "/run/dbus/system_bus_socket"
@@ -44,6 +45,16 @@ _COPY_ERRORS = {
     "EIO": "overlayfs could not change {}",
     "ENXIO": "it opened {}, a pipe or a socket that has no other end in the copy",
 }
+
+
+class Machine(Protocol):
+    """What the real machine has outside the copy."""
+
+    def is_listening(self, port: int) -> bool:
+        """Whether something holds that TCP or UDP port."""
+
+    def is_running(self, pid: int) -> bool:
+        """Whether there is such a process."""
 
 
 @dataclass
@@ -75,11 +86,10 @@ def _gains_privilege(program: str) -> bool:
 class Trace:
     """Follows the system calls of a sandbox."""
 
-    def __init__(self, is_root: bool, is_listening: Callable[[int], bool]) -> None:
-        """`is_listening` says whether a process of the real machine holds a port."""
-        self._is_root, self._is_listening = is_root, is_listening
+    def __init__(self, is_root: bool, machine: Machine) -> None:
+        self._machine = machine
         self._findings, self._rest = Findings(), b""
-        self.has_root = is_root  # whether anything in the sandbox has run as root
+        self.root_commands = int(is_root)  # the shell, or the commands that sudo is running
         self.hidden: Iterable[str] = ()  # mount points
         self.stand_ins: Iterable[str] = ()  # programs' names
         self.uncertain: set[str] = set()  # files' names, without their folders
@@ -109,13 +119,13 @@ class Trace:
         pid, program, name, arguments, error = call.groups("")
         if name in _ON_SOCKETS.split(","):
             return self._on_socket(pid, program, name, arguments, error)
-        if name in _ON_PROCESSES.split(","):
-            beyond = error == "ESRCH" or (name == "kill" and re.match(r"-?1\b", arguments))
-            if beyond and not (name == "kill" and program in ("timeout", "start-stop-daem")):
+        if name in _ON_PROCESSES.split(",") and (target := re.search(r"-?(\d+)", arguments)):
+            missed = error == "ESRCH" and self._machine.is_running(int(target[1]))
+            if missed or (name == "kill" and target[1] == "1"):
                 return f"{program} reached for a process outside the copy"
         if name == "ioctl" and re.search("FS_IOC_(SETFLAGS|FSSETXATTR)|FIFREEZE|FITRIM", arguments):
             return f"{program} reached for the file system itself"
-        if error == "EPERM" and self.has_root:
+        if error == "EPERM" and self.root_commands:
             return f"{program} called {name}, which may take a capability that the sandbox lacks"
         if error == "EINVAL" and "chown" in name:
             return "only root's rehearsal can give a file to another user or group"
@@ -146,7 +156,7 @@ class Trace:
         if name == "execve" and not error and base not in self.stand_ins:
             if base in _MOUNT_VIEWERS:
                 return f"{base} sees the copy's mounts"
-            if not self._is_root and _gains_privilege(path):
+            if not self.root_commands and _gains_privilege(path):
                 return f"{path} gains privileges, which nothing in the sandbox can"
         if name == "execve" and error == "EACCES" and base in self.stand_ins:
             return f"the stand-in for {base} could not be run"
@@ -157,8 +167,8 @@ class Trace:
         elif (opens or name == "chdir") and _LIVE_STATE.match(path):
             if not (program == "pkill" and program in self.stand_ins):
                 return f"{program} looked at {path}, which is not the same in the copy"
-        elif error and _OTHER_PROCESS.match(path):
-            if program not in ("pkill", "systemctl", "ischroot", "systemd-detect-"):
+        elif error == "ENOENT" and (other := _OTHER_PROCESS.match(path)):
+            if other[1] != "1" and self._machine.is_running(int(other[1])):
                 return f"{program} reached for a process outside the copy"
         elif error == "ENOENT" and path.startswith("/dev/") and os.path.lexists(path):
             return None if path == "/dev/log" else f"it reached for the device {path}"
@@ -181,6 +191,6 @@ class Trace:
         elif port := re.search(r"sin6?_port=htons\((\d+)\)", call):
             if error in ("ENETUNREACH", "EADDRNOTAVAIL", "EHOSTUNREACH") and port[1] != "0":
                 return f"{program} reached for the network"
-            if self._is_listening(int(port[1])):
+            if self._machine.is_listening(int(port[1])):
                 return f"{program} reached for port {port[1]}, which is held outside the copy"
         return None
