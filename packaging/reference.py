@@ -3,6 +3,11 @@
 python3 packaging/reference.py docs
 """
 
+from autoosd.change import BOOT, BUILD, RUNTIME
+from autoosd.knobs import tunables
+from autoosd.knobs.catalog import entries
+from autoosd.knobs.kinds import KINDS
+from autoosd.knobs.classes import CLASSES
 import ast
 import inspect
 import itertools
@@ -35,6 +40,22 @@ The daemon reads its settings at each boot, so a change reaches a running campai
 the stock kernel, the baseline and a started trial's screening stay as they were. Changing the
 benchmark pauses the campaign, since old and new scores could not be compared.
 """
+KNOBS_INTRODUCTION = """
+A knob is one thing about the kernel that autoosd can change. `autoosctl explain KNOB` says what
+one does on your machine, and [`autoosctl try`](own-changes.md) measures a value of your choice. The
+tables here are model-labelled: each row is a guess until a trial has measured it.
+
+## Kinds
+"""
+DOMAINS_INTRODUCTION = """
+These runtime values and boot parameters may take any value in their domain. Your machine may narrow
+a domain further. A `*` stands for every device.
+"""
+CATALOG_INTRODUCTION = """
+The catalog advisor chooses among these changes. It offers those that are meant for the workload
+which `campaign.objective` names, and those that [the profile](agent.md) calls for.
+"""
+WHEN = {RUNTIME: "at once", BOOT: "at the next boot", BUILD: "in a newly built kernel"}
 
 
 class Setting(NamedTuple):
@@ -88,15 +109,40 @@ def settings():
 def settings_page():
     yield from ("# Settings", "", NOTE, SETTINGS_INTRODUCTION.rstrip())
     for table in settings():
-        yield from ("", f"## {table.name}", "", table.meaning, "")
-        yield from ("| setting | default | meaning |", "|---|---|---|")
-        for row in table.rows:
-            yield f"| `{table.name}.{row.name}` | {row.shown} | {row.meaning} |"
+        yield from ("", f"## {table.name}", "", table.meaning)
+        rows = ([f"`{table.name}.{row.name}`", row.shown, row.meaning] for row in table.rows)
+        yield from rows_of(["setting", "default", "meaning"], rows)
+
+
+def cell(text):
+    return text.replace("|", r"\|")
+
+
+def rows_of(header, rows):
+    yield from ("", f"| {' | '.join(header)} |", "|---" * len(header) + "|")
+    for row in rows:
+        yield f"| {' | '.join(map(cell, row))} |"
+
+
+def knobs_page():
+    yield from ("# Knobs", "", NOTE, KNOBS_INTRODUCTION.rstrip())
+    summaries = (inspect.getmodule(kind).__doc__.partition("\n")[0] for kind in KINDS)
+    stages = (WHEN[kind.stage] for kind in KINDS)
+    yield from rows_of(["kind", "takes effect"], zip(summaries, stages, strict=True))
+    yield from ("", "## Classes")
+    yield from rows_of(["class", "a change of this class"], CLASSES.items())
+    yield from ("", "## Domains", DOMAINS_INTRODUCTION.rstrip())
+    rows = ([f"`{r.name}`", str(r.values), r.price, r.help] for r in tunables.table().values())
+    yield from rows_of(["knob", "values", "class", "what it does"], rows)
+    yield from ("", "## The catalog", CATALOG_INTRODUCTION.rstrip())
+    rows = ([f"`{e.set}`", e.price, e.workloads, e.why] for e in entries().values())
+    yield from rows_of(["change", "class", "for", "effect"], rows)
 
 
 def pages():
     """Return the text of each generated page, by its file's name."""
-    return {"settings.md": "\n".join([*settings_page(), ""])}
+    lines = {"settings.md": settings_page(), "knobs.md": knobs_page()}
+    return {name: "\n".join([*page, ""]) for name, page in lines.items()}
 
 
 if __name__ == "__main__":

@@ -24,12 +24,17 @@ def campaign(store: Store, settings: Settings, request: Request) -> Campaign:
     return _like_the_last(store, settings, request)
 
 
-def searcher(store: Store, settings: Settings, new: Campaign) -> Searcher:
-    """Return the searcher of that campaign. It logs nothing, and asks no model."""
+def searcher(store: Store, settings: Settings, new: Campaign, profiled: bool = False) -> Searcher:
+    """Return the searcher of that campaign. It logs nothing, and asks no model.
+
+    With `profiled`, the benchmark is run for its profile, as before a campaign's first advice.
+    """
     search = replace(
-        BoardSearch.here(store, settings.but(llm=None)),
+        BoardSearch.here(store, settings),
         builder=cache(lambda: choose_builder(settings, new.setup.stock.release)),
     )
+    if profiled:
+        new.survey = search.board.bench.survey(profiled=True)
     return replace(search.searcher(new, []), say=lambda event, line: None)
 
 

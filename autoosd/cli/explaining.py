@@ -1,5 +1,8 @@
 """The command that says what a knob does, and why it was or was not tried on this machine."""
 
+from collections.abc import Mapping
+from autoosd.knobs.classes import CLASSES
+from autoosd.knobs import tunables
 import difflib
 import textwrap
 from argparse import Namespace
@@ -25,14 +28,6 @@ from autoosd.trial.records import Request, Trial
 from autoosd.trial.store import Store
 
 _LONGEST_HELP = 4000
-_CLASSES: dict[Risk, str] = {
-    "free": "costs at most memory, power, or speed elsewhere",
-    "feature": "gives up a feature, so it is tried only where nothing uses that",
-    "defence": "lowers a security defence, so it is tried only if you allow that",
-    "data": "risks data, so it is never tried",
-    "reserved": "could keep the machine from returning to stock, so it is never tried",
-    "unclassified": "has no known class, so it is promoted only with --approve",
-}
 
 
 def full_name(name: str) -> str:
@@ -44,7 +39,7 @@ def full_name(name: str) -> str:
     spellings = [SYMBOL_PREFIX + name.removeprefix("config_").upper()]
     if not name.isupper():
         spellings = [*(kind.prefix + name for kind in KINDS if ":" in kind.prefix), *spellings]
-    listed = {entry.change().knob for entry in entries().values()}
+    listed = {entry.change().knob for entry in entries().values()} | tunables.table().keys()
     for knob in spellings:
         if knob in listed or (not name.isupper() and kind_of(knob).discover(knob, KernelFacts())):
             return knob
@@ -113,12 +108,15 @@ def _result(trial: Trial) -> str:
 def _value_text(value: dict[str, Any]) -> str:
     rows = {
         "Effect:": value["effect"],
-        "Class:": f"{value['class']}: it {_CLASSES[value['class']]}",
+        "Class:": f"{value['class']}: it {CLASSES[value['class']]}",
         "Gives up:": "; ".join(map(features.describe, value["gives_up"])),
         "Here:": value["here"],
     }
-    body = table([label, text] for label, text in rows.items() if text)
-    return f"{one_line(value['setting'])}\n{textwrap.indent(body, '  ')}"
+    return f"{one_line(value['setting'])}\n{textwrap.indent(_facts(rows), '  ')}"
+
+
+def _facts(rows: Mapping[str, str | None]) -> str:
+    return table([label, text] for label, text in rows.items() if text)
 
 
 def explain(arguments: Namespace) -> Reply:
@@ -127,9 +125,9 @@ def explain(arguments: Namespace) -> Reply:
     knob, settings = full_name(name), settings_for_user(arguments)
     kind = kind_of(knob)
     with open_store(arguments) as store, progress("examining the machine"):
-        trials = store.trials()
+        trials = [trial for trial in store.trials() if not trial.experiment.point_of]
         context, obstacle = _context(store, settings, knob)
-    present = kind.discover(knob, context.kernel)
+    present = context.knobs.get(knob) or kind.discover(knob, context.kernel)
     known = [entry.change() for entry in entries().values()]
     known += [change for trial in trials for change in trial.experiment.own]
     values = list(dict.fromkeys(change.new for change in known if change.knob == knob))
@@ -138,13 +136,15 @@ def explain(arguments: Namespace) -> Reply:
         hint = f"did you mean {close[0]}?" if close else "give a value too, as in NAME=VALUE"
         unread = f", and {obstacle}" if obstacle and kind.stage == BUILD else ""
         raise InputError(f"{name} is not in the catalog, nor set on this machine{unread}", hint)
-    old = present.value if present else None
+    old = present.value if present and present.value else None
     changes = [Change(knob=knob, old=old, new=value) for value in ([new] if has_value else values)]
     described = [_value(change, context, obstacle, trials) for change in changes]
-    heading = f"{knob} is a {kind.noun}." + (f" It is {old} now." if old else "")
+    domain = str(present.domain) if present else None
+    facts = {"Knob:": knob, "Kind:": kind.noun, "Value now:": old, "May be:": domain}
     help_text = one_line(present.help, _LONGEST_HELP) if present else ""
-    sections = [one_line(heading), textwrap.fill(help_text, 96), *map(_value_text, described)]
+    sections = [_facts(facts), textwrap.fill(help_text, 96), *map(_value_text, described)]
     if not described:
         sections.append(f"The catalog has no value for it. To ask about one, give {name}=VALUE.")
-    data = {"knob": knob, "kind": kind.noun, "value": old, "help": help_text, "values": described}
+    data: dict[str, Any] = {"knob": knob, "kind": kind.noun, "value": old, "domain": domain}
+    data |= {"help": help_text, "values": described}
     return Reply(data, "\n\n".join(filter(None, sections)))

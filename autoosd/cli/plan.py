@@ -76,9 +76,10 @@ def _pace(settings: Settings) -> Pace:
 @progress("choosing the first changes")
 def _first_changes(arguments: Namespace, settings: Settings) -> list[dict[str, Any]]:
     """Return the catalog's first round, with what each change gives up."""
+    can_profile = settings.screen_suite != "unixbench"  # too long to wait for
     with open_store(arguments) as store:
         campaign = dry_run.campaign(store, settings, Request())
-        context = dry_run.searcher(store, settings, campaign).advice_context()
+        context = dry_run.searcher(store, settings, campaign, profiled=can_profile).advice_context()
     changes = proposal.propose(CatalogAdvisor(), context).changes
     changes.sort(key=lambda change: STAGES.index(stage_of(change)))
     # Alone, so that each is charged with the symbols that olddefconfig moves along with it.

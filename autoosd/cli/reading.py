@@ -1,5 +1,6 @@
 """Commands that read the trials: trials and show."""
 
+from collections import Counter
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
@@ -30,6 +31,8 @@ def summary(changes: Sequence[Change]) -> str:
 
 def _origin(trial: Trial) -> str:
     experiment = trial.experiment
+    if experiment.point_of:
+        return f"sweep for trial {experiment.point_of}"
     if experiment.corrects:
         part = "probe" if experiment.purpose == "probe" else "rest"
         return f"{part} of trial {experiment.corrects}"
@@ -46,6 +49,8 @@ def trial_data(trial: Trial) -> dict[str, Any]:
         "advisor": trial.experiment.advisor,
         "purpose": trial.experiment.purpose,
         "corrects": trial.experiment.corrects,
+        "point_of": trial.experiment.point_of,
+        "hypothesis": trial.experiment.hypothesis,
         "phase": trial.phase,
         "outcome": trial.outcome,
         "cause": trial.observation.cause,
@@ -67,6 +72,8 @@ def trials(arguments: Namespace) -> Reply:
     """List the trials of all campaigns."""
     with open_store(arguments) as store:
         stored = store.trials()
+    points = Counter(trial.experiment.point_of for trial in stored)
+    listed = [trial for trial in stored if not trial.experiment.point_of]
     header = ["TRIAL", "RESULT", "AGAINST STOCK", "FROM", "CHANGES"]
     rows = [
         [
@@ -76,9 +83,14 @@ def trials(arguments: Namespace) -> Reply:
             _origin(trial),
             summary(trial.changes),
         ]
-        for trial in stored
+        for trial in listed
     ]
-    causes = [f"Trial {trial.id}: {why}" for trial in stored if (why := wording.reason(trial))]
+    causes = [f"Trial {trial.id}: {why}" for trial in listed if (why := wording.reason(trial))]
+    causes += [
+        f"Trial {trial.id}: {points[trial.id]} single runs, not listed here, chose its values"
+        for trial in listed
+        if points[trial.id]
+    ]
     text = "\n".join([table([header, *rows]), *causes]) if stored else "There are no trials yet."
     return Reply({"trials": [trial_data(trial) for trial in stored]}, text)
 
@@ -123,6 +135,7 @@ def show(arguments: Namespace) -> Reply:
         f"Trial {trial.id}:": wording.result(trial),
         "Reason:": wording.reason(trial),
         "From:": _origin(trial),
+        "Hypothesis:": trial.experiment.hypothesis,
         "Lowers defences:": " ".join(trial.experiment.costs.defences),
         "Unclassified:": " ".join(trial.experiment.costs.unclassified),
         "Gives up:": "; ".join(map(features.describe, trial.experiment.costs.features)),

@@ -131,7 +131,7 @@ def void_boot(trial: Trial, cause: str) -> None:
     boot = trial.boots[-1]
     boot.phase, boot.cause = "void", cause
     if sum(other.phase == "void" and not other.sample for other in trial.boots) >= VOID_BOOT_LIMIT:
-        trial.end("abandoned", f"{VOID_BOOT_LIMIT} boots came to nothing; the last: {cause}")
+        trial.end("abandoned", f"{VOID_BOOT_LIMIT} boots could not be measured; the last: {cause}")
 
 
 def fail_boot(campaign: Campaign, trial: Trial, cause: str, landed: bool | None) -> None:

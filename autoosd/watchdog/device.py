@@ -128,7 +128,7 @@ def find_device(name: str, sysfs: Path = SYSFS) -> Device:
     """Return the device that `lookup` finds, or raise an error."""
     if device := lookup(name, sysfs):
         return device
-    raise AutoosdError(f"the watchdog {name} is not there", "see `dmesg` for its driver's words")
+    raise AutoosdError(f"the watchdog {name} is not there", "see `dmesg` for its driver's messages")
 
 
 def is_loaded_module(name: str, sysfs: Path = SYSFS) -> bool:

@@ -153,7 +153,7 @@ class Drill(Model):
                 "if the chip cannot count further, set watchdog.longest_seconds",
             )
         elif self.stage == "after-probe" and not self.attempt.probed:
-            self.retry("the driver did not probe", "see `dmesg` for the driver's words")
+            self.retry("the driver did not probe", "see `dmesg` for the driver's messages")
         else:
             self._advance(lived)
 

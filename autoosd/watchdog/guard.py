@@ -132,7 +132,8 @@ def guard() -> None:
         sys.exit("there is no deadline, so nothing to guard")
     outrank_the_workload()
     parameters = cmdline.parameters(kernel.command_line())
-    print(GREETING.format(parameters.get(reboot.NONCE_PARAMETER, "from firmware")), file=sys.stderr)
+    name = parameters.get(reboot.NONCE_PARAMETER, "of the stock kernel until it has jumped")
+    print(GREETING.format(name), file=sys.stderr)
     if deadline.UNFED_PARAMETER in parameters:
         _start_unfed(current, parameters)
         feed_until_deadline(lambda: None, _deadline)
