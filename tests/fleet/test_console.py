@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from autoosd.bench.metrics import Shift
 from autoosd.change import Change
 from autoosd.errors import InputError
-from autoosd.fleet.hub import access, rollouts
+from autoosd.experiment import Experiment
+from autoosd.fleet.hub import access, operations, rollouts
+from autoosd.fleet.hub.campaigns import Campaign, Trial
 from autoosd.fleet.hub.console import own_changes, paging
 from autoosd.knobs.kinds import kind_of
 from tests.fleet import scenes
@@ -65,7 +67,8 @@ def test_a_champion_is_rolled_out_and_back_and_its_class_has_the_report(hub, ope
     fleet = scenes.fleet_of(hub, 4)
     here, result = f"/classes/{fleet.board_class}", fleet._result
     p99 = Shift(name=HOSTILE, lower_is_better=True, old=5, new=7.45, ratio=1.49)
-    fleet._result = lambda board: result(board).but(metrics=[p99])
+    wild = p99.but(name="wild", new=1e308, ratio=1e308)
+    fleet._result = lambda board: result(board).but(metrics=[p99, wild])
     assert operator.get(f"{here}/report").status_code == 404
     assert "reboots boards" in operator.read(f"{here}/start").text()
     assert operator.submit(f"{here}/start").url.path == "/campaigns/1"
@@ -204,6 +207,18 @@ def test_a_waves_tasks_are_paged_with_failures_first(hub, operator, monkeypatch)
     pages = [operator.read(f"/rollouts/1?wave=2&page={n}").rows("tasks") for n in (1, 2, 3)]
     assert [row for page in pages for row in page] == whole
     assert (len(pages[0]), "Failed" in whole[0], "Done" in whole[-1]) == (4, True, True)
+
+
+def test_a_sweeps_single_runs_are_not_listed_and_lead_to_their_trial(hub, operator):
+    fleet = scenes.fleet_of(hub, 2)
+    swept = Experiment(id=1, advisor="model", own=PSI, hypothesis=HOSTILE)
+    point = swept.but(id=2, purpose="point", point_of=1, wave=1)
+    record = Campaign(started=0, modules=[], trials=[Trial(experiment=e) for e in (swept, point)])
+    with hub.transaction() as db:
+        operations.begin(db, "campaign", fleet.board_class, record)
+    (row,) = operator.read("/campaigns/1").rows("trials")
+    assert HOSTILE in row
+    assert operator.get("/campaigns/1/trials/2").url.path == "/campaigns/1/trials/1"
 
 
 def test_pausing_caps_and_tokens(hub, url, operator):

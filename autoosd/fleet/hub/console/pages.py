@@ -113,6 +113,9 @@ def _report(visit: Visit, number: int) -> Response:
 def _trial(visit: Visit, number: int, trial: int) -> Response:
     with visit.hub.transaction() as db:
         shown = progress.campaign(visit.hub, db, number)
+        served = {each.id: each.experiment.point_of for each in shown.record.trials}.get(trial)
+        if served:  # a board's history links to the single runs of a sweep too
+            return redirect(f"{shown.address}/trials/{served}")
         if not (row := next((row for row in shown.rows if row.trial.id == trial), None)):
             raise Refusal(404, f"campaign {number} has no trial {trial}", "see its page")
         return visit.page(

@@ -18,6 +18,7 @@ from autoosd.fleet.hub.console.paging import Page
 from autoosd.fleet.hub.tables import devices, tasks
 from autoosd.fleet.protocol import wire
 
+_LARGEST_VALUE = 1e100  # of a board's metric; a larger one could overflow a sum
 _WORST_FIRST = ("failed", "declined", "void", "done")
 _TASKS = sa.select(
     *(column for column in tasks.c if column.name != "terms"), devices.c.name
@@ -100,7 +101,8 @@ def pooled_metrics(db: Connection, campaign: int, trial: int) -> list[Shift]:
     by_name: dict[str, list[Shift]] = defaultdict(list)
     for text in db.scalars(sa.select(tasks.c.result).where(*done).order_by(tasks.c.id)):
         for shift in wire.Result.load_json(text).metrics:
-            by_name[shift.name].append(shift)
+            if max(abs(shift.old), abs(shift.new), abs(shift.ratio or 0)) < _LARGEST_VALUE:
+                by_name[shift.name].append(shift)
     return [_pooled(shifts) for shifts in by_name.values()]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import jinja2
 from starlette.requests import Request
@@ -138,11 +138,10 @@ class Visit:
         headers = self.request.headers
         # Browsers send Sec-Fetch-Site only over TLS and to loopback. It survives any proxy.
         if site := headers.get("sec-fetch-site"):
-            is_own = site == "same-origin"
+            is_own = site in ("same-origin", "none")
         else:
-            is_own = (
-                "origin" not in headers or urlsplit(headers["origin"]).netloc == headers["host"]
-            )
+            origin = headers.get("origin")
+            is_own = origin is None or origin.partition("://")[2] == headers.get("host")
         if not is_own:
             raise Refusal(403, "the form comes from another site", "use the console's own pages")
 
