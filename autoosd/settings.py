@@ -365,6 +365,9 @@ class LlmSettings(Model):
     """Answers a repeated request from the stored reply."""
     send_logs: bool = True
     """With `false`, the model is told only the one-line cause of a failure."""
+    send_workload: bool = False
+    """With `true`, the model is shown `workload.setup` and `workload.command`, which helps it. By
+    default it gets only the program's name, since a command may hold a password."""
     daily_calls: int = Field(default=200, ge=0)
     """The most requests in any 24 hours, over all campaigns and `autoosctl propose`."""
     daily_tokens: int = Field(default=500_000, ge=0)

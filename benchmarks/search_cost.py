@@ -1,7 +1,8 @@
-"""What one search costs on Debian's amd64 config, whatever the model replies.
+"""What one conversation and one walk cost on Debian's amd64 config, whatever the model replies.
 
-The models are scripted, and tokens are autoosd's own estimate, schema included. With --settings,
-the [llm] table's real model searches as well, and its server counts the tokens.
+The models are scripted, and tokens are autoosd's own estimate, schemas included. The server of the
+conversations counts nine tenths of that. With --settings, the [llm] table's real model walks as
+well, and its server counts the tokens.
 
     .venv/bin/python -m benchmarks.search_cost [--settings FILE]
 """
@@ -18,13 +19,15 @@ from pathlib import Path
 from autoosd.agent.llm.client import Client
 from autoosd.agent.llm.ledger import Ledger
 from autoosd.agent.llm.privacy import Scrubber
-from autoosd.agent.llm.question import Question, Unavailable
+from autoosd.agent.llm.question import BadRequest, Question, Unavailable
 from autoosd.agent.model import ModelAdvisor
 from autoosd.build.kconfig import config as configs
 from autoosd.cli.output import table
 from autoosd.search import proposal
 from autoosd.settings import LlmSettings, Settings
 from autoosd.settings_files import load_settings
+from tests.agent.fake_chat import Chat, call, experiment, said, submit
+from tests.agent.test_bad_conversations import BadModel
 from tests.agent.test_bad_replies import bad_reply
 from tests.conftest import serving
 from tests.fake_llm import ScriptedModel, completion, everything, take_everything
@@ -63,11 +66,44 @@ def scripts():
     }
 
 
+def conversations():
+    """Models that converse. Each is a function that makes a new one."""
+    look = [call("options", names=["*DEBUG*", "HZ_*", "*NUMA*"], help=True)]
+    read = [
+        call("source", query=str(line), path="kernel/sched/core.c") for line in range(1, 480, 60)
+    ]
+    done = [submit(experiment("CONFIG_SCHEDSTATS=n"))]
+
+    def until_told(calls):
+        return lambda request: done if "must call `submit`" in said(request) else calls
+
+    return {
+        "looks once": lambda: [look, done],
+        "asks little, until told to stop": lambda: until_told([call("options", names=["HZ"])]),
+        "reads all it can, until told to stop": lambda: until_told(read),
+        "never submits": lambda: lambda request: read,
+        "malformed and ruinous": lambda: BadModel(random.Random(3)),
+    }
+
+
+def conversation_costs(context):
+    rows = [["MODEL", "SERVER CACHES", "REQUESTS", "UNCACHED PROMPT TOKENS", "CHANGES"]]
+    for (name, make), caches in itertools.product(conversations().items(), (True, False)):
+        with serving(ScriptedModel()) as model:
+            model.respond = server = Chat(make(), caches)
+            llm = LlmSettings(base_url=model.url, model="scripted", method="conversation")
+            _, changes = search(llm, context)
+        rows.append(
+            [name, "yes" if caches else "no", len(model.requests), server.uncached, changes]
+        )
+    return table(rows)
+
+
 def search(llm, context):
     with tempfile.TemporaryDirectory() as folder:
         client = Client(llm, Ledger(Path(folder)), Scrubber({}), sleep=lambda seconds: None)
         changes = 0
-        with suppress(Unavailable):
+        with suppress(Unavailable, BadRequest):
             changes = len(proposal.propose(ModelAdvisor(llm, client), context).changes)
         return client.usage, changes
 
@@ -84,6 +120,7 @@ def main():
     builder = builder_for("6.1")
     config = builder.resolve(configs.read(fetched("6.1") / "amd64.config"))
     first = proposal.new_context(Settings(), config, builder, {})
+    print(f"A conversation:\n{conversation_costs(first)}\n", flush=True)
     rounds = (first, replace(first, first=False, seed=1))
     rows = [["MODEL", "SEARCH", "CALLS", "PROMPT TOKENS", "OF PUBLISHED", "CHANGES"]]
     for (name, respond), context in itertools.product(scripts().items(), rounds):
@@ -99,7 +136,7 @@ def main():
             usage, changes = search(llm.but(method="walk"), context)
             name = f"{llm.model} ({usage.unusable_replies} unusable)"
             rows.append(row(name, context, usage.calls, usage.prompt_tokens, changes))
-    print(table(rows))
+    print(f"The walk:\n{table(rows)}")
 
 
 if __name__ == "__main__":

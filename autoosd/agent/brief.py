@@ -5,34 +5,38 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from autoosd.agent import outcomes
-from autoosd.agent.advisor import SearchContext
+from autoosd.agent.advisor import Judge, SearchContext
 from autoosd.agent.catalog_advisor import ranked
 from autoosd.agent.llm.question import LlmClient, tokens
 from autoosd.agent.submission import words
 from autoosd.agent.text import Published, filtered, fit
 from autoosd.change import BOOT, BUILD, RUNTIME
 from autoosd.knobs.kinds import kind_of
+from autoosd.settings import LlmSettings
 
-_EXPLAINED_ENTRIES = 30
+_EXPLAINED_ENTRIES = 50
+_LOOPBACK = re.compile(r"\b127\.0\.0\.1\b|\blocalhost\b|\[::1\]")
 _BASICS = re.compile(
     r"CONFIG_(HZ|NR_CPUS|NUMA|PREEMPT(_NONE|_VOLUNTARY|_LAZY|_RT|_DYNAMIC)?|NO_HZ_(IDLE|FULL)"
     r"|VIRT_CPU_ACCOUNTING_GEN|TRANSPARENT_HUGEPAGE_(ALWAYS|MADVISE)|CC_OPTIMIZE_FOR_\w+"
-    r"|CC_IS_\w+|GCC_VERSION|CPU_FREQ_DEFAULT_GOV_\w+|UNWINDER_\w+|PARAVIRT|SL[AOU]B)"
+    r"|CC_IS_\w+|GCC_VERSION|CPU_FREQ_DEFAULT_GOV_\w+|UNWINDER_\w+|PARAVIRT|SL[AOU]B"
+    r"|LSM|DEFAULT_TCP_CONG)"
 )
 
 
-def write(context: SearchContext, client: LlmClient, with_catalog: bool, room: int) -> str:
+def write(context: SearchContext, client: LlmClient, settings: LlmSettings, room: int) -> str:
     """Return the brief, in at most about `room` tokens."""
     # Each with the most that it may take of the room. The catalog also gets what the others leave.
     sections: dict[str, tuple[Iterable[str], float]] = {
         "Goal": ([context.objective], 0.04),
         "Judge": (_judge(context), 0.06),
+        "Workload": (_workload(context.judge, client, settings.send_workload), 0.08),
         "Machine": (_machine(context), 0.07),
-        "Knobs": (_knobs(context), 0.20),
+        "Knobs": (_knobs(context), 0.18),
         "Catalog": ((), 0),
         "Profile": (_profile(context), 0.08),
         "Lessons": (_lessons(context), 0.06),
-        "Trials, the latest first": (_trials(context), 0.25),
+        "Trials, the latest first": (_trials(context), 0.22),
         "Champion": (_champion(context), 0.08),
         "Your notes from the last round": (filter(None, [context.notes]), 0.08),
         "Budget": (_budget(context), 0.04),
@@ -41,7 +45,7 @@ def write(context: SearchContext, client: LlmClient, with_catalog: bool, room: i
         title: fit(filtered(client, lines), int(room * share))
         for title, (lines, share) in sections.items()
     }
-    if with_catalog:
+    if settings.catalog:
         left = room - sum(map(tokens, texts.values()))
         texts["Catalog"] = fit(filtered(client, _catalog(context)), min(left, room // 2))
     return "\n\n".join(f"# {title}\n{text}" for title, text in texts.items() if text)
@@ -50,15 +54,6 @@ def write(context: SearchContext, client: LlmClient, with_catalog: bool, room: i
 def _judge(context: SearchContext) -> Iterator[str]:
     judge = context.judge
     yield Published(words()["suites"].get(judge.suite, ""))
-    if judge.suite == "workload" and (load := judge.workload):
-        # Its arguments may hold a password that no filter would know.
-        if program := re.match(r"\s*([\w./-]+)(\s|$)", load.command):
-            yield f"It runs {program[1].rpartition('/')[2]}."
-        main = "a printed figure" if load.pattern or load.json_key else "the run time"
-        better = "lower" if load.lower_is_better else "higher"
-        yield f"That metric is {main}, and {better} is better."
-        if load.metrics:
-            yield f"Other metrics: {', '.join(load.metrics)}"
     bench = judge.bench
     yield Published(
         f"A gain is proved if it is over {bench.margin_percent:g}% and clear of the noise, "
@@ -70,6 +65,23 @@ def _judge(context: SearchContext) -> Iterator[str]:
     scores = (result.observation.against_stock for result in context.results)
     if widths := sorted(s.high / s.low - 1 for s in scores if s and s.low and s.high):
         yield Published(f"Intervals have been about {widths[len(widths) // 2]:.1%} wide.")
+
+
+def _workload(judge: Judge, client: LlmClient, with_commands: bool) -> Iterator[str]:
+    if not (judge.suite == "workload" and (load := judge.workload)):
+        return
+    main = "a figure that it prints" if load.pattern or load.json_key else "its run time"
+    better = "lower" if load.lower_is_better else "higher"
+    yield Published(f"The main metric is {main}, and {better} is better.")
+    if load.metrics:
+        yield f"Other metrics: {', '.join(load.metrics)}"
+    if _LOOPBACK.search(load.command):
+        yield Published("Its command names the loopback address.")
+    if with_commands:
+        # Filtered as one text, since a PEM block has several lines.
+        yield from client.clean(f"Command:\n{load.command}\nSetup:\n{load.setup}").splitlines()
+    elif program := re.match(r"\s*([\w./-]+)(\s|$)", load.command):
+        yield f"It runs {program[1].rpartition('/')[2]}."
 
 
 def _machine(context: SearchContext) -> Iterator[str]:
@@ -94,7 +106,9 @@ def _knobs(context: SearchContext) -> Iterator[str]:
         if kind_of(name).stage == RUNTIME:
             folder = re.sub(r"[^./:]*$", "", name)
             folders[folder].append(name.removeprefix(folder))
-    if folders:
+    if folders and context.runtime is None:
+        yield Published("This kernel may have these runtime knobs. Their values are not known:")
+    elif folders:
         yield Published("The runtime knobs, of which `options` gives the values and domains:")
     for folder, names in folders.items():
         yield f"{folder}{{{','.join(names)}}}" if names[1:] else folder + names[0]
@@ -108,7 +122,7 @@ def _catalog(context: SearchContext) -> Iterator[str]:
         return
     yield Published(
         "A default plan to edit and to add to: guesses that are still open here, the best first. "
-        "Nothing in it has been measured on this machine."
+        "None has been measured here, and `check` may refuse one for what it drags along."
     )
     serving = [(entry, move) for entry, move in found if entry.serves(context.objective)]
     for entry, move in serving[:_EXPLAINED_ENTRIES]:
@@ -123,7 +137,7 @@ def _catalog(context: SearchContext) -> Iterator[str]:
 def _profile(context: SearchContext) -> list[str]:
     survey = context.survey
     lines = survey.profile.summary() if survey.profile else survey.hot_spots
-    return lines or [Published("None has been taken.")]
+    return lines or [Published("None has been taken, so `profile` has none to give.")]
 
 
 def _lessons(context: SearchContext) -> Iterator[str]:

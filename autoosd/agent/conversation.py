@@ -84,10 +84,10 @@ class Conversation:
             _LONGEST_BRIEF, settings.search_tokens // 5, (settings.window_tokens or 1 << 30) // 4
         )
         calls = min(settings.conversation_calls, settings.search_calls)
-        text = brief.write(self.context, self.client, settings.catalog, room)
+        text = brief.write(self.context, self.client, settings, room)
         transcript = Transcript(brief=text, calls_left=calls, tokens_left=settings.search_tokens)
         transcript.must_submit = calls == 1
-        transcript.brief += f"\n{_remark(calls, None)}"
+        transcript.brief += f"\n{_remark(calls, _LONGEST_RESULTS)}"
         return transcript
 
     def _question(self) -> Question:
@@ -197,17 +197,16 @@ class Conversation:
         size = self.client.size(self._question())
         left = transcript.tokens_left - (size - asked if turn.was_cached else size)
         spare = min(left, window) - size - _SUBMISSION_TOKENS - _SLACK
-        transcript.must_submit = spare < 0 or transcript.calls_left <= 1
+        last_chance = transcript.faults == _MOST_FAULTS - 1
+        transcript.must_submit = spare < 0 or transcript.calls_left <= 1 or last_chance
         calls = 1 if transcript.must_submit else transcript.calls_left
-        # A cached result is paid for once, and then needs as much in reserve for a miss.
-        spare = spare // 2 if turn.was_cached else min(spare, _LONGEST_RESULTS)
-        turn.remark = ("" if turn.calls else "Call a tool. ") + _remark(calls, spare)
+        turn.remark = ("" if turn.calls else "Call a tool. ") + _remark(
+            calls, spare + _SUBMISSION_TOKENS
+        )
 
 
-def _remark(calls: int, spare: int | None) -> str:
+def _remark(calls: int, room: int) -> str:
     if calls == 1:
         return "Your next reply is the last, and must call `submit`."
-    room = ", and fewer if the results are long"
-    if spare is not None:
-        room = f", and about {max(spare // 100, 1) * 100} tokens of results"
-    return f"You have at most {calls} more replies{room}."
+    room = min(room, _LONGEST_RESULTS) // 100 * 100
+    return f"You have up to {calls} more replies. The next one's results are cut at {room} tokens."

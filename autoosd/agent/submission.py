@@ -12,6 +12,7 @@ from autoosd.change import Change
 from autoosd.errors import one_line
 from autoosd.experiment import Expectation, Group, Plan, Sweep
 from autoosd.host.data import packaged_toml
+from autoosd.knobs.catalog import entries
 from autoosd.knobs.domain import Knob
 from autoosd.knobs.kinds import KINDS
 
@@ -28,7 +29,7 @@ class BadCall(Exception):
     """A call's arguments do not fit its tool. The message is for the model."""
 
 
-def words() -> dict[str, Any]:
+def words() -> Mapping[str, Any]:
     """Return the tables of prompts/conversation.toml."""
     return packaged_toml("agent/prompts/conversation.toml")
 
@@ -50,6 +51,7 @@ def tools() -> tuple[Tool, ...]:
     group = described(changes=list_of(text), withdraw=list_of(text), why=text)
     experiment = described(
         hypothesis=text,
+        changes=list_of(text),
         groups=list_of(group),
         sweeps=list_of(text),
         metric=text,
@@ -109,15 +111,26 @@ class Reader:
 
     def changes(self, arguments: object) -> Plan:
         """Return the plan of a call of `check`, with a group for each change."""
-        changes = map(self._change, items(arguments, "changes", str, MOST_CHANGES))
-        return Plan(groups=[Group(changes=[change]) for change in changes if change])
+        return Plan(groups=self._single_changes(arguments, reason=""))
+
+    def _single_changes(self, arguments: object, reason: str) -> list[Group]:
+        """Return a group for each of `changes`, with the catalog's reason where it has one."""
+        groups = []
+        for change in filter(
+            None, map(self._change, items(arguments, "changes", str, MOST_CHANGES))
+        ):
+            entry = entries().get(change.assignment)
+            groups.append(Group(changes=[change.but(reason=entry.why if entry else reason)]))
+        return groups
 
     def _plan(self, arguments: Json) -> Plan:
         groups = map(self._group, items(arguments, "groups", dict, MOST_CHANGES))
         sweeps = map(self._sweep, items(arguments, "sweeps", str, MOST_SWEEPS))
+        hypothesis = one_line(argument(arguments, "hypothesis", str), _LONGEST_HYPOTHESIS)
+        singles = self._single_changes(arguments, one_line(hypothesis, _LONGEST_REASON))
         plan = Plan(
-            hypothesis=one_line(argument(arguments, "hypothesis", str), _LONGEST_HYPOTHESIS),
-            groups=[group for group in groups if group],
+            hypothesis=hypothesis,
+            groups=[*singles, *filter(None, groups)],
             sweeps=[sweep for sweep in sweeps if sweep],
             expected=_expectation(arguments),
         )
@@ -142,7 +155,9 @@ class Reader:
             knob = knob_named(change.knob, self.knobs)
             if knob.startswith(tuple(kind.prefix for kind in KINDS)):
                 return change.but(knob=knob)
-        self.complaints.append(f"{one_line(text, 80)} names no knob, so its group is left out.")
+        self.complaints.append(
+            f"{one_line(text, 80)} names no knob. It is left out, with its group."
+        )
         return None
 
     def _sweep(self, text: str) -> Sweep | None:

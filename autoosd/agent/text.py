@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from autoosd.agent.llm.question import LlmClient, tokens
+from autoosd.change import SYMBOL_PREFIX, Change
 from autoosd.errors import one_line
 
 _LONGEST_LINE = 4000
@@ -24,6 +25,12 @@ def filtered(client: LlmClient, lines: Iterable[str]) -> list[str]:
     return result
 
 
+def short(symbol: Change) -> str:
+    """Return a symbol's assignment with no prefix, and with no string, which may be private."""
+    value = "(text)" if symbol.new.startswith('"') else symbol.new
+    return f"{symbol.knob.removeprefix(SYMBOL_PREFIX)}={value}"
+
+
 def clip(text: str, room: int) -> str:
     """Return as much of the text's start as takes at most `room` tokens."""
     while text and tokens(text) > room:
@@ -33,7 +40,8 @@ def clip(text: str, room: int) -> str:
 
 def fit(lines: Iterable[str], room: int) -> str:
     """Join as many of the first lines as fit in `room` tokens, and say if some are missing."""
-    kept, left = [], room - tokens(_CUT) - 1
+    kept: list[str] = []
+    left = room - tokens(_CUT) - 1
     for line in lines:
         if (size := tokens(line) + 1) > left:
             return "\n".join([*(kept or [clip(line, left)]), _CUT])

@@ -45,7 +45,7 @@ class Excerpts:
     config: Config
 
     def answer(self, queries: Collection[str]) -> dict[str, str]:
-        """Return the text for each query. It is empty for a malformed one, or an unknown symbol."""
+        """Return the text for each query. It is empty if that is malformed, or nothing is known."""
         parts = {query: query.split(" ", 2) for query in queries if QUERY.fullmatch(query)}
         symbols = self._symbols([words[1] for words in parts.values() if words[0] == "symbol"])
         answers = dict.fromkeys(queries, "")
@@ -187,12 +187,13 @@ class Excerpts:
         for symbol, known in facts.items():
             if by := list(dict.fromkeys(selectors.get(symbol, ()))):
                 known.insert(0, f"selected by {' '.join(by[:8])}{' and more' if by[8:] else ''}")
-        return {name: "; ".join(known[:10]) or "no dependencies" for name, known in facts.items()}
+        return {name: "; ".join(list(dict.fromkeys(known))[:10]) for name, known in facts.items()}
 
 
 def _attributes(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Yield each symbol of a Kconfig file with each line of its entry, as far as its help."""
-    symbol, conditions = None, []
+    symbol: str | None = None
+    conditions: list[str] = []
     for line in re.sub(r"\\\n", " ", "\n".join(lines)).split("\n"):
         words = line.partition("#")[0].split() or [""]
         if entry := _ENTRY.match(line):

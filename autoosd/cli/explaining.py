@@ -1,12 +1,9 @@
 """The command that says what a knob does, and why it was or was not tried on this machine."""
 
-from collections.abc import Mapping
-from autoosd.knobs.classes import CLASSES
-from autoosd.knobs import tunables
 import difflib
 import textwrap
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from autoosd.agent.advisor import SearchContext
@@ -17,8 +14,10 @@ from autoosd.cli.output import Reply, table
 from autoosd.cli.progress import progress
 from autoosd.cli.state import open_store
 from autoosd.errors import AutoosdError, InputError, one_line
+from autoosd.knobs import tunables
 from autoosd.knobs.catalog import Entry, entries
-from autoosd.knobs.kind import KernelFacts, Risk
+from autoosd.knobs.classes import CLASSES
+from autoosd.knobs.kind import KernelFacts
 from autoosd.knobs.kinds import KINDS, kind_of, stage_of
 from autoosd.machine import features
 from autoosd.search import proposal

@@ -1,7 +1,7 @@
 """Commands that read the trials: trials and show."""
 
-from collections import Counter
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 

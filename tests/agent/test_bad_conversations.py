@@ -85,6 +85,7 @@ class BadModel:
                 self.changes(),
                 {"withdraw": self.changes()},
                 *self.changes(),
+                changes=self.changes(),
                 sweeps=chance.sample(SWEEPS, chance.randrange(3)),
                 percent=chance.choice([3, -1e9, "much"]),
             )

@@ -10,11 +10,14 @@ from autoosd.agent.llm.ledger import Ledger
 from autoosd.agent.llm.privacy import Scrubber
 from autoosd.agent.llm.question import BadRequest, Unavailable, UnusableReply
 from autoosd.agent.model import ModelAdvisor
+from autoosd.build.kconfig.tree import Menu
 from autoosd.errors import NewerFormat
 from autoosd.experiment import Expectation, Experiment, Observation, Result
+from autoosd.knobs.catalog import entries
 from autoosd.machine.profile import HotSymbol, WorkloadProfile
 from autoosd.settings import LlmSettings, WorkloadSettings
 from tests.agent.fake_chat import Chat, call, experiment, said, submit
+from tests.agent.test_advisors import context_in, option
 from tests.fake_llm import take_everything
 
 LOOK = [call("options", names=["SCHEDSTATS"], help=True)]
@@ -107,18 +110,20 @@ def test_without_tools_the_calls_are_made_in_json(connect, model, toy, refusals)
 @pytest.mark.parametrize(
     ("wanted", "expected"),
     [
-        (call("options", names=["hz_*"]), "CONFIG_HZ_250=y, in a choice"),
-        (call("options", names=["CONFIG_LOG_SHIFT"]), "CONFIG_LOG_SHIFT=24, from 12 to 25"),
-        (call("options", names=["**"]), "not locked: DRIVERS"),
+        (call("options", names=["hz_*"]), "may change:\n  HZ_100=n (a choice) HZ_250=y"),
+        (call("options", names=["CONFIG_LOG_SHIFT"]), "LOG_SHIFT=24 (from 12 to 25)"),
+        (call("options", names=["LOCALVERSION"]), "CONFIG_LOCALVERSION=(text) follows from"),
         (call("options", names=["NIC"]), "the device of [host]"),
-        (call("options", names=["CANARY"]), "CONFIG_CANARY=y; locked: it lowers a security"),
+        (call("options", names=["CANARY"]), "is locked, as it lowers a security"),
         (call("options", names=["WATCHDOG"], help=True), "depends on PROFILING"),
-        (call("options", names=["vm.swappiness"]), "sysctl:vm.swappiness=60, from 0 to"),
+        (call("options", names=["vm.swappiness"]), "sysctl:vm.swappiness=60 (from 0 to"),
         (call("options", names=["sysctl:vm.swapiness"]), "There is sysctl:vm.swappiness"),
         (call("source", query="count()"), "[if CONFIG_SCHEDSTATS]\nvoid count(void)\n{\n vm++;"),
         (call("source", query="count", path="../outside"), "no such file or folder"),
         (call("check", changes=["CONFIG_PROFILING=n"]), "it would set CONFIG_WATCHDOG=n"),
         (call("check", changes=["CONFIG_HZ_100=y"]), "1 changes pass.\nThey also set: HZ_250=n"),
+        (call("check", changes=["CONFIG_CFI_CLANG=y"]), "depends on CC_IS_CLANG"),
+        (call("check", changes=["CONFIG_INVENTED=y"]), "CONFIG_INVENTED does not exist"),
         (call("check", changes=["vm.swappiness=999"]), "it takes from 0 to"),
         (call("profile", trials=[0]), "copy_page 9.0% <- wp_page_copy"),
         (call("profile", trials=[0, 1]), "% of kernel time in copy_page: 9 to 0"),
@@ -141,6 +146,34 @@ def test_what_the_tools_say(connect, model, toy, wanted, expected):
     assert expected in said(model.requests[1])
 
 
+def test_of_many_matches_only_those_that_can_be_turned_off_are_named(connect, model):
+    symbols = [option(f"DEBUG_{n}", "y" if n == 7 else "n") for n in range(40)]
+    tree = Menu(title="Linux", options=[*symbols, option("SLUB_DEBUG"), option("SCHEDSTATS")])
+    connect([[call("options", names=["*DEBUG*"])], DONE]).advise(context_in(tree))
+    assert "41 knobs that match *DEBUG*, only open ones that are on:\n  DEBUG_7\n" in said(
+        model.requests[1]
+    )
+
+
+def test_single_changes_stand_alone_and_get_a_reason(connect, toy):
+    plan = experiment(changes=["SCHEDSTATS=n", "CONFIG_WATCHDOG=n", "vm.swappiness=3"])
+    (plan,) = connect([[submit(plan)]] * 2).advise(toy).plans
+    reasons = [entries()["CONFIG_SCHEDSTATS=n"].why, "It gains."]
+    assert [change.reason for change in plan.changes] == reasons
+
+
+@pytest.mark.parametrize("send_workload", [True, False])
+def test_the_workloads_commands_are_sent_only_on_request(connect, model, toy, send_workload):
+    load = WorkloadSettings(
+        command="/opt/bin/redis-benchmark -h localhost -P 16", setup="token=abc"
+    )
+    judge = replace(toy.judge, suite="workload", workload=load)
+    connect([DONE], send_workload=send_workload).advise(replace(toy, judge=judge))
+    brief = said(model.requests[0])
+    assert all(told in brief for told in ("redis-benchmark", "the loopback address"))
+    assert ("-P 16" in brief, "abc" in brief) == (send_workload, False)
+
+
 def test_a_submission_with_refusals_may_be_mended_once(connect, model, toy):
     ruinous = experiment(["CONFIG_HZ_100=y", "CONFIG_WATCHDOG=n"], "CONFIG_PSI=n")
     builds = [submit(ruinous, experiment("CONFIG_SCHEDSTATS=n"))]
@@ -151,7 +184,7 @@ def test_a_submission_with_refusals_may_be_mended_once(connect, model, toy):
 
 
 @pytest.mark.parametrize("caches", [True, False])
-@pytest.mark.parametrize("calls", [LOOK, MUCH])
+@pytest.mark.parametrize("calls", [LOOK, MUCH * 4])
 @pytest.mark.parametrize("more", [{}, {"api": "anthropic"}, {"window_tokens": 16_000}])
 def test_a_model_that_never_stops_is_told_when_to_submit(connect, model, toy, caches, calls, more):
     advisor = connect(lambda r: DONE if "must call `submit`" in said(r) else calls, caches, **more)
@@ -242,15 +275,8 @@ def test_a_small_window_walks_at_once(connect, model, toy):
     assert not any("tools" in request for request in model.requests)
 
 
-def test_the_brief_keeps_to_its_room_and_hides_the_workloads_arguments(connect, model, toy):
-    load = WorkloadSettings(command="/opt/bin/redis-benchmark -a hunter2")
+def test_the_brief_keeps_to_its_room(connect, model, toy):
     results = [Result(experiment=Experiment(id=n, advisor="", own=[])) for n in range(1, 2000)]
-    judge = replace(toy.judge, suite="workload", workload=load)
-    connect([DONE]).advise(replace(toy, objective="\u541e" * 5000, results=results, judge=judge))
-    brief = said(model.requests[0])
-    assert ("redis-benchmark" in brief, "hunter2" in brief, "Trial 1999" in brief) == (
-        True,
-        False,
-        True,
-    )
+    connect([DONE]).advise(replace(toy, objective="\u541e" * 5000, results=results))
+    assert "Trial 1999" in said(model.requests[0])
     assert model.respond.uncached < 10_000

@@ -95,7 +95,9 @@ def test_the_check_of_commands_finds_a_wrong_one():
 def test_every_flag_that_stands_alone_exists(page):
     parsers = (parser for top in PROGRAMS.values() for _, parser in manuals.commands(top))
     known = {f for parser in parsers for a in manuals.options(parser) for f in a.option_strings}
-    known |= set(re.findall(r'"(--[\w-]+)', "".join(map(Path.read_text, TOP.glob("benchmarks/*.py")))))
+    known |= set(
+        re.findall(r'"(--[\w-]+)', "".join(map(Path.read_text, TOP.glob("benchmarks/*.py"))))
+    )
     named = {found[0] for span in spans(page) if (found := re.match(r"--[a-z][\w-]*", span))}
     assert named - known == set()
 
@@ -123,7 +125,9 @@ def test_every_example_of_settings_loads(page, tmp_path):
 @functools.cache
 def strings_of_the_source():
     trees = (ast.parse(path.read_text()) for path in (TOP / "autoosd").rglob("*.py"))
-    constants = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    constants = (
+        node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)
+    )
     return "\n".join(node.value for node in constants if isinstance(node.value, str))
 
 

@@ -4,8 +4,10 @@ import asyncio
 import email.utils
 import re
 import ssl
+import threading
 import time
 from collections.abc import Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
 
@@ -31,11 +33,20 @@ def _trusted() -> ssl.SSLContext:
 
 def post(url: str, headers: Mapping[str, str], content: str, seconds: float) -> Response:
     """Send JSON, and return the response within `seconds`, or raise `httpx.RequestError`."""
-    # httpx limits only each read, so a server that drips its headers would never time out.
-    try:
-        return asyncio.run(asyncio.wait_for(_post(url, headers, content), seconds))
-    except asyncio.TimeoutError:
-        raise httpx.ReadTimeout(f"no whole reply came in {seconds:g} s") from None
+    outcome = Future[Response]()
+
+    def request() -> None:
+        # httpx limits only each read, so a server that drips its headers would never time out.
+        try:
+            outcome.set_result(asyncio.run(asyncio.wait_for(_post(url, headers, content), seconds)))
+        except asyncio.TimeoutError:
+            outcome.set_exception(httpx.ReadTimeout(f"no whole reply came in {seconds:g} s"))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    # In this thread, an event loop could swallow the exception by which SIGTERM stops the daemon.
+    threading.Thread(target=request, daemon=True).start()
+    return outcome.result()
 
 
 async def _post(url: str, headers: Mapping[str, str], content: str) -> Response:
