@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import optuna
 from optuna.distributions import CategoricalDistribution, IntDistribution
 
-from autoosd.search.optimiser import Axis, Run
+from autoosd.search.fit import Axis, Run
 
 
 def suggest(axes: Mapping[int, Axis], runs: Sequence[Run], seed: int) -> dict[int, int]:

@@ -7,8 +7,8 @@ from autoosd.experiment import Experiment, Result, Sweep, runs_for
 from autoosd.knobs.domain import Range
 from autoosd.knobs.kinds import stage_of
 from autoosd.search import optimiser
+from autoosd.search.fit import Axis, Fit, Point, Run
 from autoosd.search.history import Budget, History
-from autoosd.search.optimiser import Axis, Point, Run
 
 _MOST_FAILURES = 3  # each may have cost a reset
 _SHARE_OF_HOURS = 0.8  # the rest is left for confirming the winner
@@ -70,7 +70,7 @@ class Grid:
 
     def with_winner(self) -> Experiment:
         """Return the experiment with the best values among its own changes."""
-        experiment, fit = self._experiment, optimiser.Fit(self._axes, self._runs)
+        experiment, fit = self._experiment, Fit(self._axes, self._runs)
         winner, reason = fit.winner(), f"The best value in a sweep of {len(self._runs)} runs."
         if [len(sweep.values) for sweep in experiment.sweeps] == [1]:
             winner, reason = (1 - self._axes[0].home,), "The only other value of a sweep."

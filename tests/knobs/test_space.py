@@ -48,15 +48,25 @@ def changes(*assignments):
     return list(map(Change.parse, assignments))
 
 
-def objection(root, assignment, **campaign):
-    settings, constraints = Settings.load({"campaign": campaign}), Constraints.find("", "6.1", root)
-    domains = space.read(root).domains
-    context = proposal.new_context(settings, {}, None, {}, constraints=constraints, domains=domains)
-    return context.rules.objection(Change.parse(assignment))
+@pytest.fixture(scope="module")
+def stock(tmp_path_factory):
+    """The machine's values and domains, read once, since that runs ethtool many times."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        return space.read(machine.make(tmp_path_factory.mktemp("stock"), monkeypatch))
 
 
-def test_the_machine_narrows_each_domain(root):
-    values, domains = space.read(root)
+@pytest.fixture
+def objection(tmp_path, stock):
+    def ask(assignment, **campaign):
+        facts = {"constraints": Constraints.find("", "6.1", tmp_path), "domains": stock.domains}
+        context = proposal.new_context(Settings.load({"campaign": campaign}), {}, None, {}, **facts)
+        return context.rules.objection(Change.parse(assignment))
+
+    return ask
+
+
+def test_the_machine_narrows_each_domain(stock):
+    values, domains = stock
     expected = {
         "sysctl:vm.min_free_kbytes": ("45056", "45056..100000"),
         "sysctl:net.core.somaxconn": ("32768", "32768..65535"),
@@ -86,7 +96,8 @@ def test_the_machine_narrows_each_domain(root):
     assert domains["cmdline:isolcpus"] == "cpus 1-3"
 
 
-def test_the_many_interrupts_of_a_card_are_listed_as_one(root):
+def test_the_many_interrupts_of_a_card_are_listed_as_one(tmp_path):
+    root = tmp_path
     for number in range(100, 140):
         name = f"mlx5_comp{number}@pci:0000:03:00.0"
         write_tree(root, {f"sys/kernel/irq/{number}/actions": name})
@@ -96,8 +107,8 @@ def test_the_many_interrupts_of_a_card_are_listed_as_one(root):
 
 
 @pytest.mark.parametrize("assignment", [f"{knob}={value}" for knob, value in NEW.items()])
-def test_a_value_of_the_domain_is_allowed(root, assignment):
-    assert objection(root, assignment) is None
+def test_a_value_of_the_domain_is_allowed(objection, assignment):
+    assert objection(assignment) is None
 
 
 @pytest.mark.parametrize(
@@ -126,12 +137,12 @@ def test_a_value_of_the_domain_is_allowed(root, assignment):
         ("ethtool:fake0/rx-usecs=1 tx-usecs 9", "plain"),
     ],
 )
-def test_a_value_outside_is_refused_with_the_reason(root, assignment, fact):
-    assert fact in objection(root, assignment)
+def test_a_value_outside_is_refused_with_the_reason(objection, assignment, fact):
+    assert fact in objection(assignment)
 
 
-def test_a_card_is_left_alone_where_no_reboot_is_allowed(root):
-    assert "reboot" in objection(root, "ethtool:*/rx-gro=off", cmdline=False, kconfig=False)
+def test_a_card_is_left_alone_where_no_reboot_is_allowed(objection):
+    assert "reboot" in objection("ethtool:*/rx-gro=off", cmdline=False, kconfig=False)
 
 
 @pytest.mark.parametrize(
@@ -155,13 +166,13 @@ def test_a_card_is_left_alone_where_no_reboot_is_allowed(root):
         ),
     ],
 )
-def test_what_the_administrator_has_set_is_left_alone(root, file, text, assignment):
-    write_tree(root, {file: text})
-    assert "would override" in objection(root, assignment)
+def test_what_the_administrator_has_set_is_left_alone(objection, tmp_path, file, text, assignment):
+    write_tree(tmp_path, {file: text})
+    assert "would override" in objection(assignment)
 
 
-def test_each_kind_is_set_read_back_and_undone_by_the_timers_shell_alone(root, monkeypatch):
-    before, timers, run = space.read(root).values, [], process.run
+def test_each_kind_is_set_read_back_and_undone_by_the_timers_shell_alone(root, stock, monkeypatch):
+    before, timers, run = stock.values, [], process.run
 
     def without_systemd(argv, **options):
         return timers.append(argv) if argv[0] == "systemd-run" else run(argv, **options)
@@ -186,7 +197,7 @@ def test_one_devices_value_wins_over_that_for_all(root):
     runtime.apply(both, None, root)
     assert list(runtime.read_back(both, root).values()) == [["64"], ["512"]]
     runtime.undo()
-    assert space.read(root).values["sysfs:block/*/queue/read_ahead_kb"] == "128"
+    assert space.discover("sysfs:block/*/queue/read_ahead_kb", root).value == "128"
 
 
 def test_what_resets_other_knobs_is_set_first_and_undone_last(root):
@@ -206,11 +217,11 @@ def test_an_amount_of_dirty_memory_is_undone_through_its_ratio(root):
     ("assignment", "fact"),
     [("ethtool:fake0/rx-usecs=51", "reads back as 50"), ("ethtool:*/rx-ring=2048", "status 1")],
 )
-def test_a_value_that_a_card_alters_or_refuses_is_an_error(root, assignment, fact):
-    before = space.read(root).values
+def test_a_value_that_a_card_alters_or_refuses_is_an_error(root, stock, assignment, fact):
+    (change,) = changes(assignment)
     with pytest.raises(KernelError, match=fact):
-        runtime.apply(changes(assignment), None, root)
-    assert space.read(root).values == before
+        runtime.apply([change], None, root)
+    assert space.discover(change.knob, root).value == stock.values[change.knob]
 
 
 @pytest.mark.parametrize("knob", [name for name in NEW if name != RPS])

@@ -8,7 +8,8 @@ import itertools
 import math
 import random
 
-from autoosd.search.optimiser import Axis, Fit, Run, next_points
+from autoosd.search.fit import Axis, Fit, Run
+from autoosd.search.optimiser import next_points
 
 KNOBS, LEVELS, NOISE = 20, 9, 0.02
 SHARES = (0.35, 0.25, 0.18, 0.12)  # of the span of the log score; the pair has the rest
