@@ -146,7 +146,16 @@ def test_a_trials_own_effect_is_against_the_champion_that_it_started_from(ratio,
     assert effect.high / effect.ratio == pytest.approx(1.004**2**0.5)
 
 
-def test_it_explains_its_terms(world, report):
+def test_a_note_on_a_verdict_is_shown(world, report):
+    with world.store() as store:
+        best = champion(store.trials())
+        best.observe(against_stock=best.observation.against_stock.but(note="a slow boot is out"))
+        store.save(best)
+    assert "a slow boot is out" in report().text(f"trial-{best.id}")
+
+
+def test_it_explains_its_terms(tmp_path, report):
+    World(tmp_path / "state", trials=1).run()
     page = report()
     terms = [term.lower() for term in page.texts("*[@id='terms']//dt")]
     assert {"stock", "screened only", "probe", "olddefconfig", "interval"} <= set(terms)
