@@ -171,7 +171,7 @@ def test_a_scale_holds_its_values_and_zero(values):
 
 def test_export(world, ctl, tmp_path):
     out = tmp_path / "out"
-    assert len(ctl("export", "--out", out, "--json")[1]["files"]) == 6
+    assert len(ctl("export", "--out", out, "--json")[1]["files"]) == 8
     assert (out / "autoosd.config").read_text().endswith("\n# CONFIG_SCHEDSTATS is not set\n")
     assert "psi=0" in ctl("export", "--format", "cmdline")[1].split()
     assert (out / "90-autoosd.conf").read_text().endswith("\n-vm.numa_stat = 0\n")
