@@ -39,7 +39,7 @@ Requires(preun): systemd
 Recommends:     bc bison ccache cpio diffutils elfutils-libelf-devel findutils flex gawk gcc
 Recommends:     dwarves kexec-tools make python3-fastapi python3-uvicorn
 Recommends:     openssl openssl-devel patch perl-interpreter python3-kconfiglib shfmt xz zstd
-Recommends:     bubblewrap strace
+Recommends:     bubblewrap ethtool strace
 Suggests:       bpftrace elfutils-devel iputils koji mokutil perf sbsigntools
 # Only a machine that builds needs kconfiglib, so the wheel's own list is not used.
 %{?python_disable_dependency_generator}
