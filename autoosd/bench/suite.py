@@ -1,6 +1,8 @@
 """What every benchmark offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import ClassVar, Literal
 
 from autoosd.bench.sample import Sample
@@ -30,6 +32,11 @@ class Suite(ABC):
     @abstractmethod
     def run(self) -> Sample | None:
         """Run once, and return the sample, or None if the suite saw that it was disturbed."""
+
+    @contextmanager
+    def set_up(self) -> Iterator[Callable[[], object]]:
+        """Yield the part of one run that is measured, with all ready for it during the block."""
+        yield self.run
 
 
 def account(settings: BenchSettings) -> Account:

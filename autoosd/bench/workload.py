@@ -3,7 +3,8 @@
 import re
 import time
 from collections import deque
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -108,18 +109,24 @@ class Workload(Suite):
     def _user(self) -> Account:
         return Account.named(self.settings.user, "correct workload.user")
 
-    def run(self) -> Sample:
+    @contextmanager
+    def set_up(self) -> Iterator[Callable[[], tuple[str, float]]]:
         settings = self.settings
         with self._user().scratch("/var/tmp") as folder, ExitStack() as running:
             running.callback(_kill_detached, folder.resolve())
             try:
                 self._step("set-up", settings.setup, folder, running)
-                output, seconds = self._step("command", settings.command, folder, running)
+                yield lambda: self._step("command", settings.command, folder, running)
             except BaseException:
                 with suppress(ProgramError):  # the first failure is the one to tell
                     self._step("tear-down", settings.teardown, folder, running)
                 raise
             self._step("tear-down", settings.teardown, folder, running)
+
+    def run(self) -> Sample:
+        settings = self.settings
+        with self.set_up() as command:
+            output, seconds = command()
         wanted = {"metric": settings, **settings.metrics}
         values = {name: extract(name, metric, output, seconds) for name, metric in wanted.items()}
         if (value := values["metric"]) < 1e-20:

@@ -41,16 +41,13 @@ _AREA = re.compile("|".join(f"(?P<{area}>{pattern})" for area, pattern in _AREAS
 
 
 def profile(workload: Callable[[], object]) -> WorkloadProfile | None:
-    """Run the workload once. If it fails there is no profile; the first trial reports why."""
+    """Run the workload once, and return its profile, or None if it has ended at once."""
     with tempfile.TemporaryDirectory(prefix="autoosd-") as scratch:
         samples = Path(scratch, "samples")
         with ExitStack() as recording:
             _start_perf(recording, samples)
             before, started = counters.read(), time.monotonic()
-            try:
-                workload()
-            except (process.ProgramError, OSError):
-                return None
+            workload()
             after, seconds = counters.read(), time.monotonic() - started
         if seconds < _SHORTEST_SECONDS:
             return None

@@ -285,10 +285,13 @@ class Searcher:
         lowered = untraded(experiment.costs.defences, self.settings.security)
         if not experiment.own or (lowered and not self._is_priced(experiment)):
             why = refused[0].why if refused else "it changes nothing"
+            if experiment.sweeps and not refused:
+                why = "its sweep has found no better value"
             if experiment.own:
                 why = f"it lowers {', '.join(lowered)}"
             result = Result(experiment=step.experiment.but(config=None))
-            result.observe(refunded=True)
+            # A plan is charged all the same, or an advisor could repeat it for ever.
+            result.observe(refunded=not (experiment.groups or experiment.sweeps))
             # A probe that changes nothing is the kernel that is known to work.
             result.end("passed" if experiment.purpose == "probe" else "abandoned", why)
         return result, refused

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from autoosd.build.kernels import Kernels
 from autoosd.change import Change
 from autoosd.errors import AutoosdError
 from autoosd.host import cmdline, files, hardware, kernel, systemd
+from autoosd.host.process import ProgramError
 from autoosd.kexec import image, reboot
 from autoosd.kexec.image import Kernel
 from autoosd.knobs import runtime, space
@@ -193,11 +194,13 @@ class _Bench:
         return sample
 
     def survey(self, profiled: bool) -> Survey:
-        if not profiled:
-            return survey.take(None)
-        suite = suites.choose_suite(self._settings, self._settings.screen_suite)
-        suite.prepare()
-        return survey.take(suite.run)
+        if profiled:
+            suite = suites.choose_suite(self._settings, self._settings.screen_suite)
+            suite.prepare()
+            # A benchmark that fails leaves no profile. It is for a trial to report that.
+            with suppress(ProgramError, OSError), suite.set_up() as workload:
+                return survey.take(workload)
+        return survey.take(None)
 
     def prepare(self) -> None:
         for name in {self._settings.suite, self._settings.screen_suite}:

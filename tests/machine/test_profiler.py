@@ -1,10 +1,14 @@
 """The profile of a workload: from made-up files in /proc, and from a real run."""
 
+import getpass
+
 import pytest
 
 from autoosd.host import process
 from autoosd.machine import counters, profiler
 from autoosd.machine.profile import RATES, TIMES, WorkloadProfile
+from autoosd.settings import Settings
+from autoosd.trial import this_machine
 from tests.conftest import write_tree
 
 SCRIPT = """
@@ -90,4 +94,18 @@ def test_without_a_working_perf_the_profile_has_the_counters(monkeypatch, perf):
     monkeypatch.setattr(process, "which", lambda name: perf if name == "perf" else real(name))
     profile = profiler.profile(lambda: process.run(["sleep", "0.3"]))
     assert (profile.symbols, sum(profile.time.values())) == ([], pytest.approx(1, abs=0.01))
-    assert profiler.profile(lambda: process.run(["false"])) is None
+
+
+@pytest.mark.parametrize("command", ["true", "false"])
+def test_a_workload_is_profiled_without_its_set_up_and_may_fail(tmp_path, monkeypatch, command):
+    marker, seen = tmp_path / "is-set-up", []
+
+    def profile(workload):
+        seen.append(marker.exists())
+        workload()
+        return WorkloadProfile(seconds=1)
+
+    monkeypatch.setattr(profiler, "profile", profile)
+    workload = {"setup": f"touch {marker}", "command": command, "user": getpass.getuser()}
+    survey = this_machine.board(Settings.load({"workload": workload})).bench.survey(profiled=True)
+    assert (seen, bool(survey.profile), bool(survey.hardware)) == ([True], command != "false", True)

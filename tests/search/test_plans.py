@@ -1,5 +1,6 @@
 """Plans on a fake board: groups, withdrawals, sweeps, and the profile of each champion."""
 
+import itertools
 import math
 
 import pytest
@@ -100,6 +101,13 @@ def test_a_withdrawn_change_leaves_the_champion_and_does_not_come_back(tmp_path,
     assert settings_of(best) == ["noautogroup", "psi=0", "vm.numa_stat=0"]
     assert best.observation.against_stock.ratio == pytest.approx(1.2 * 1.1 * 1.1, abs=0.01)
     assert (best.experiment.config, len(trials)) == (None, 4)
+
+
+def test_a_plan_that_comes_to_nothing_cannot_be_repeated_for_ever(tmp_path):
+    empty = itertools.repeat([plan(group(withdraws=["cmdline:psi"]))], 50)
+    world = advised(tmp_path, [plan(group("cmdline:psi=0"))], *empty, trials=3)
+    world.board.speed = gaining(psi=1.1)
+    assert [trial.outcome for trial in world.run()[1]] == ["measured", "abandoned", "abandoned"]
 
 
 def test_what_the_champion_lacks_cannot_be_withdrawn(tmp_path):
