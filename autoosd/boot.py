@@ -78,12 +78,10 @@ def leave(keeper: Keeper) -> None:
 
 def follow(keeper: Keeper) -> None:
     """Carry the promoted tuning over to a new stock kernel, and enter a champion that is due."""
-    from autoosd.campaign.follower_host import ThisHost  # the other verbs hold up the boot
-    from autoosd.campaign.following import Follower
+    from autoosd.campaign import follower_host  # not for the verbs that hold up the boot
 
     health_check.await_start_up(keeper.settings.health)
-    host = ThisHost(STATE_DIR, keeper.settings)
-    Follower(STATE_DIR, keeper.board, keeper.settings, host).run()
+    follower_host.run(STATE_DIR)
 
 
 def restore(keeper: Keeper) -> None:

@@ -7,6 +7,8 @@ from autoosd.errors import KernelError
 from autoosd.host import files, process
 
 ARCHIVE = "headers.tar.gz"
+# They are some megabytes, so a build of only some modules has them if it is asked for this one.
+REQUEST = "autoosd_headers"
 _FROM_SOURCE = ("Makefile", "include", "scripts", "arch/{}/Makefile*", "arch/{}/include")
 # Never certs/, which has the key that the kernel trusts.
 _FROM_OBJECTS = (

@@ -163,8 +163,9 @@ class Kernels:
             orders = (files.read_attribute(path / "modules.order") for path in (origin, target))
             lines = dict.fromkeys(line for text in orders for line in (text or "").split())
             files.write_text(target / "modules.order", "".join(f"{line}\n" for line in lines))
-        # Only these list the symbols of every module.
-        if bundle.read_request(unpacked) is None and (origin / headers.ARCHIVE).exists():
+        # Those of a whole kernel are better, since they list the symbols of every module.
+        is_better = bundle.read_request(unpacked) is None or not (target / headers.ARCHIVE).exists()
+        if is_better and (origin / headers.ARCHIVE).exists():
             with files.replacing(target / headers.ARCHIVE) as scratch:
                 shutil.copyfile(origin / headers.ARCHIVE, scratch)
             if (target / "build").exists():

@@ -263,8 +263,9 @@ class NativeBuilder:
         if resolved.get("CONFIG_MODULES") == "y":
             install = [f"INSTALL_MOD_PATH={staging}", "INSTALL_MOD_STRIP=1", "DEPMOD=true"]
             make([*install, "modules_install"])
-            installed = staging / "lib/modules" / release
-            headers.pack(self._kbuild, self._source.tree, objects, self._arch.kbuild, installed)
+            if modules is None or headers.REQUEST in modules:
+                installed = staging / "lib/modules" / release
+                headers.pack(self._kbuild, self._source.tree, objects, self._arch.kbuild, installed)
         bundle.pack(
             path,
             release=release,

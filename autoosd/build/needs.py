@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from autoosd.build import headers
 from autoosd.build.jobs import MODULE_NAME
-from autoosd.host import files, kernel, process
+from autoosd.host import dkms, files, kernel, process
 from autoosd.host.data import packaged_toml
 from autoosd.host.kernel import module_name
 
@@ -53,10 +54,14 @@ def wanted(
     in_use: Collection[str], root: Path = Path("/"), release: str | None = None
 ) -> list[str]:
     """Return `in_use` and what the machine may load besides, with their dependencies on stock."""
+    release = release or kernel.release()
+    if (root / dkms.TREE).is_dir():
+        # A DKMS module links against the modules that it needs, whether or not it is loaded.
+        in_use = {*in_use, *dkms.modules(release, root), headers.REQUEST}
     names = {*in_use, *configured(root), *packaged_toml("build/needs.toml")["on_demand"]}
     found = {name.replace("-", "_") for name in in_use}
     if process.which("modprobe"):
-        place = [f"--dirname={root}", f"--set-version={release or kernel.release()}"]
+        place = [f"--dirname={root}", f"--set-version={release}"]
         # This only prints, and goes on after a name that it does not know. An `install` line in
         # modprobe.d hides its module, and the flag that ignores those ignores softdeps too.
         for flags in ([], ["--ignore-install"]):

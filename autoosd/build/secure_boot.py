@@ -1,11 +1,12 @@
 """Signs built kernels and modules with the machine's own key, which never leaves it."""
 
+import base64
 import hashlib
-import ssl
+import re
 import struct
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -25,7 +26,7 @@ _LISTS: dict[Enrolment, tuple[str, ...]] = {
     "enrolled": ("mok-variables/MokListRT", "efivars/MokListRT*", "efivars/db-*"),
     "requested": ("efivars/MokNew-*",),
 }
-_PEM = ssl.PEM_HEADER
+_PEM = "-----BEGIN CERTIFICATE-----{}-----END CERTIFICATE-----"
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,9 @@ class Signer:
         for name in missing:
             raise InputError(f"{paths[name]} does not exist", f"correct signing.{name}")
         data = settings.certificate.read_bytes()
-        if _PEM.encode() in data:
-            text = data.decode(errors="replace")
-            body = text.partition(_PEM)[2].partition(ssl.PEM_FOOTER)[0]
-            try:
-                data = ssl.PEM_cert_to_DER_cert(f"{_PEM}{body}{ssl.PEM_FOOTER}")
-            except ValueError:
-                data = b""  # `check` says so
+        if body := re.search(_PEM.format("([^-]*)").encode(), data):
+            with suppress(ValueError):  # `check` says so
+                data = base64.b64decode(body[1])
         return cls(settings.key, data)
 
     @property
@@ -87,9 +84,8 @@ class Signer:
     @contextmanager
     def _in_pem(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "signer.pem")).write_text(
-                ssl.DER_cert_to_PEM_cert(self.certificate)
-            )
+            path, body = Path(folder, "signer.pem"), base64.encodebytes(self.certificate).decode()
+            path.write_text(_PEM.format(f"\n{body}") + "\n")
             yield path
 
     def sign_image(self, image: Path, signed: Path) -> None:

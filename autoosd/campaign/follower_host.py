@@ -1,22 +1,42 @@
-"""What following updates does to this machine."""
+"""Follows updates on the machine that autoosd runs on."""
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from autoosd.campaign.following import Follower
 from autoosd.deploy import updates
 from autoosd.errors import AutoosdError
 from autoosd.host import kernel
 from autoosd.host.journal import Event, report
 from autoosd.machine import reboot_policy
+from autoosd.monitor import metrics
 from autoosd.settings import Settings
-from autoosd.trial import control
+from autoosd.settings_files import load_settings
+from autoosd.trial import control, this_machine
 from autoosd.trial.records import Campaign, Request
 from autoosd.trial.store import Store
 
 if TYPE_CHECKING:
     from autoosd.campaign.searching import BoardSearch
+
+
+def run(state_dir: Path) -> None:
+    """Take steps until nothing is left to do in this boot."""
+    follower = None
+    while True:
+        # It may wait for days, and a person who changes the window means the reboot that waits.
+        settings = load_settings()
+        if not follower or follower.settings != settings:
+            parts = (this_machine.board(settings), settings, ThisHost(state_dir, settings))
+            follower = Follower(state_dir, *parts)
+        if (seconds := follower.step()) is None:
+            return
+        if not seconds:  # something has changed
+            metrics.publish(state_dir, settings)
+        time.sleep(seconds)
 
 
 @dataclass

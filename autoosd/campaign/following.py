@@ -21,7 +21,6 @@ from autoosd.errors import EXPECTED, KernelError, explain
 from autoosd.host.journal import Event, report
 from autoosd.knobs.kinds import at_stage
 from autoosd.machine import health_check
-from autoosd.monitor import metrics
 from autoosd.settings import Settings
 from autoosd.trial.board import Board, Running
 from autoosd.trial.interrupt import restore
@@ -84,13 +83,6 @@ class Follower:
     _requested: bool = False  # the daemon was asked for a campaign that has not been seen yet
     _not_before: float = 0  # an uptime
     _waiting_for: str = ""
-
-    def run(self) -> None:
-        """Take steps until nothing is left to do in this boot."""
-        while (seconds := self.step()) is not None:
-            if not seconds:  # something has changed
-                metrics.publish(self.state_dir, self.settings)
-            self.board.booter.sleep(seconds)
 
     def step(self) -> float | None:
         """Take one step. Returns the seconds until the next, or None if none follows."""

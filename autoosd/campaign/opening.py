@@ -14,7 +14,7 @@ from autoosd.doctor import Doctor, tunable_stages
 from autoosd.doctor.build import choose_builder
 from autoosd.errors import AutoosdError, InputError
 from autoosd.experiment import SearchState
-from autoosd.host import dkms, journal, kernel
+from autoosd.host import journal, kernel
 from autoosd.host.journal import Event, report
 from autoosd.kexec import image
 from autoosd.knobs.kinds import stage_of
@@ -91,9 +91,7 @@ def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign
         btf = whole.with_btf(settings) if request.whole else settings.build.btf
         config = baseline.from_stock(stock, builder, btf)
         # The hub has built for its own list, and any other name would take another build.
-        # A DKMS module links against the modules that it needs, whether or not it is loaded.
-        more = () if request.modules else {*seen, *dkms.modules(setup.stock.release)}
-        wanted = needs.wanted({*setup.modules, *more})
+        wanted = needs.wanted({*setup.modules, *(() if request.modules else seen)})
         in_use = live.drivers_in_use()
         drivers = builder.symbols(config, in_use)
         keep = live.module_symbols(settings.build.modules, builder, config)

@@ -94,12 +94,8 @@ class _Promoting:
         losses = record.losses(trial, settings)
         lines = [reply.text, "It gives up:" if losses else "It gives up nothing that is known."]
         lines += [f"  {loss}" for loss in losses]
-        data: dict[str, object] = {
-            "trial": trial.id,
-            "completing": bool(lacking),
-            "carrying": carries,
-        }
-        data |= {"running": False, "gives_up": losses, **reply.data}
+        next_steps = {"running": False, "completing": bool(lacking), "carrying": carries}
+        data = {"trial": trial.id, **next_steps, "gives_up": losses, **reply.data}
         return Reply(data, "\n".join(lines), reply.ok)
 
     def _lacking(self) -> str | None:
@@ -149,12 +145,14 @@ class _Promoting:
     def _promote(self, now: bool) -> Reply:
         trial, state_dir, boot_id = self.trial, self.state_dir, self.running.boot_id
         with writer_lock(state_dir):
-            promotion = record.stored(state_dir).load()
-            # Promoting it again must not make a stranger of the champion that is running.
-            if not (promotion and promotion.trial == trial.id and not promotion.dropped):
-                healthy = health_check.settled_snapshot(self.settings.health)
-                promotion = record.of_trial(self.campaign, trial, healthy)
-                history.promote(state_dir, promotion)
+            healthy = health_check.settled_snapshot(self.settings.health)
+            promotion = record.of_trial(self.campaign, trial, healthy)
+            if (old := record.stored(state_dir).load()) and old.trial == trial.id:
+                promotion.origin = old.origin
+                if old.healthy_boot == boot_id:  # it goes on running
+                    promotion.nonce, promotion.healthy_boot = old.nonce, boot_id
+                    promotion.failures = 1
+            history.promote(state_dir, promotion)
             is_running = promotion.healthy_boot == boot_id
             failures = self._enter_now(promotion) if now else []
         if failures:

@@ -14,7 +14,7 @@ from autoosd.host import files
 from autoosd.host.arch import this_arch
 from autoosd.knobs.kinds import kind_of
 from autoosd.knobs.policy import Policy
-from autoosd.schema import Model, SchemaError, parse_json
+from autoosd.schema import Model
 from autoosd.settings import SecuritySettings
 
 _FORMAT = "autoosd tuning"
@@ -91,12 +91,14 @@ def forbidden(path: Path, change: Change, why: str) -> InputError:
 def _load(path: Path) -> TuningFile:
     text = files.read_user_text(path, _SIZE_LIMIT)
     try:
-        data = parse_json(text)
+        data = json.loads(text)
         if not isinstance(data, dict) or data.get("format") != _FORMAT:
-            raise InputError(f"{path} is not a tuning file", _EXPORT_AGAIN)
+            raise InputError(
+                f'{path} is not a tuning file: its "format" is not "{_FORMAT}"', _EXPORT_AGAIN
+            )
         refuse_newer(path, data, 1)
         file = TuningFile.load(data)
-    except SchemaError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged, or no tuning file: {error}", _EXPORT_AGAIN) from None
     except NewerFormat as error:
         raise InputError(error.cause, error.hint) from None

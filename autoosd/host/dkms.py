@@ -5,6 +5,8 @@ from pathlib import Path
 
 from autoosd.host.kernel import module_name
 
+TREE = "var/lib/dkms"
+
 
 @dataclass(frozen=True)
 class Package:
@@ -23,7 +25,7 @@ def installed(release: str, root: Path = Path("/")) -> list[Package]:
     """Return the packages that are installed for the kernel of this release."""
     found = []
     # Each is a link to VERSION/RELEASE/ARCH, which has the modules as they were built.
-    for link in sorted(root.glob("var/lib/dkms/*/kernel-*")):
+    for link in sorted((root / TREE).glob("*/kernel-*")):
         parts = link.readlink().parts if link.is_symlink() else ()
         if len(parts) == 3 and parts[1] == release and link.exists():
             modules = frozenset(map(module_name, link.glob("module/*.ko*")))

@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 
-from autoosd.build import bundle, headers, secure_boot
+from autoosd.build import bundle, headers, needs, secure_boot
 from autoosd.build.additions import Additions
 from autoosd.build.kernels import Kernels
 from autoosd.build.secure_boot import Signer
@@ -116,6 +116,17 @@ def test_a_bundle_has_the_headers_and_not_the_kernels_key(builder, tmp_path):
     assert {"Makefile", ".config", "Module.symvers", "include/config/kernel.release"} <= names
     assert (tmp_path / "cache/objects/certs/signing_key.pem").exists()
     assert not any("certs" in name for name in names)
+
+
+def test_a_trials_bundle_has_headers_only_for_a_machine_with_dkms(builder, tmp_path):
+    def has_headers():
+        wanted = needs.wanted(["nic"], tmp_path)
+        with tarfile.open(builder.build({"CONFIG_MODULES": "y"}, quietly, wanted)) as tar:
+            return f"modules/{headers.ARCHIVE}" in tar.getnames()
+
+    assert not has_headers()
+    install_with_dkms(tmp_path)
+    assert has_headers()
 
 
 def test_programs_for_another_machine_are_compiled_again(tmp_path):

@@ -83,7 +83,7 @@ def having(knob, value):
     [
         (edited(architecture="sparc64"), "was made on sparc64, and this machine is"),
         (edited(kernel="5.15.0"), "proved on Linux 5.15.0, and the stock kernel is 6.1.0"),
-        (lambda text: text[: len(text) // 2], "is damaged, or no tuning file: not JSON"),
+        (lambda text: text[: len(text) // 2], "is damaged, or no tuning file: "),
         (lambda text: text.replace('"1"', '"0"'), "its checksum does not match"),
         (lambda text: "[" * 100_000, "is damaged"),
         (lambda text: text + " " * (1 << 20), "is larger than"),

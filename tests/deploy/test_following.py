@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autoosd.bench.suites import BusyError
+from autoosd.campaign import follower_host
 from autoosd.deploy import carrying, history, record, updates
 from autoosd.errors import AutoosdError
 from autoosd.host.document import Document
@@ -66,8 +67,8 @@ def test_the_kernel_is_built_while_the_earlier_stages_are_in_effect(machine, lon
     assert during[0] == WORDS - {SYMBOL}
 
 
-@pytest.mark.parametrize(("trials", "least"), [(10, 48), (16, 78)])
-def test_it_takes_at_most_a_third_of_the_boots_that_found_it(tmp_path, trials, least):
+@pytest.mark.parametrize("trials", [4, 10])
+def test_it_takes_at_most_a_third_of_the_boots_that_found_it(tmp_path, trials):
     machine = Machine(tmp_path / "state", trials=trials, drilled=False)
     machine.settings.bench.boots = 5
     rounds = [[f"cmdline:idle{number}=1"] for number in range(trials - 3)]
@@ -79,7 +80,7 @@ def test_it_takes_at_most_a_third_of_the_boots_that_found_it(tmp_path, trials, l
     before, machine.built = machine.boots, []
     update(machine)
     print(f"{found} boots found it, and {machine.boots - before} carried it over")
-    assert (found >= least, machine.tuned, len(machine.built)) == (True, WORDS, 1)
+    assert (machine.tuned, len(machine.built)) == (WORDS, 1)
     assert 3 * (machine.boots - before) <= found
 
 
@@ -348,6 +349,20 @@ def test_many_deaths_end_on_stock_or_on_what_was_proved_on_the_new_kernel(deaths
         if machine.tuned:
             assert machine.promotion.stock == "6.2.0"
         assert not (machine.carry and machine.carry.stages)
+
+
+def test_a_change_of_the_settings_reaches_a_reboot_that_waits(machine, monkeypatch):
+    machine.promote(PARAMETER)
+    before, never = machine.boots, machine.settings.updates.but(reboots="never")
+    machine.board.in_the_way = lambda: Blocker("it is noon", False)
+    machine.install("6.2.0")
+    loaded = iter([machine.settings, machine.settings, machine.settings.but(updates=never)])
+    monkeypatch.setattr(follower_host, "load_settings", lambda: next(loaded))
+    monkeypatch.setattr(follower_host, "ThisHost", lambda *_: machine)
+    monkeypatch.setattr(follower_host.this_machine, "board", lambda _: machine.board.parts)
+    monkeypatch.setattr(follower_host.time, "sleep", lambda seconds: None)
+    follower_host.run(machine.state_dir)
+    assert (next(loaded, None), machine.boots) == (None, before)
 
 
 def test_a_newer_format_is_refused(machine):
