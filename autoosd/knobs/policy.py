@@ -57,7 +57,7 @@ class Policy:
         if found != "defence":
             return _NEVER.get(found)
         if not is_traded(change.knob, self.settings):
-            return "it lowers a security defence, which only security.trade can allow"
+            return "it lowers a defence, which only security.trade can allow"
         is_unlisted_value = stage_of(change) == RUNTIME and change.assignment not in entries()
         return (
             "a defence that the catalog does not list is never lowered at run time"

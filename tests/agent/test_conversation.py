@@ -114,7 +114,7 @@ def test_without_tools_the_calls_are_made_in_json(connect, model, toy, refusals)
         (call("options", names=["CONFIG_LOG_SHIFT"]), "LOG_SHIFT=24 (from 12 to 25)"),
         (call("options", names=["LOCALVERSION"]), "CONFIG_LOCALVERSION=(text) follows from"),
         (call("options", names=["NIC"]), "the device of [host]"),
-        (call("options", names=["CANARY"]), "is locked, as it lowers a security"),
+        (call("options", names=["CANARY"]), "is locked, as it lowers a defence"),
         (call("options", names=["WATCHDOG"], help=True), "depends on PROFILING"),
         (call("options", names=["vm.swappiness"]), "sysctl:vm.swappiness=60 (from 0 to"),
         (call("options", names=["sysctl:vm.swapiness"]), "There is sysctl:vm.swappiness"),

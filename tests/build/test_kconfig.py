@@ -171,7 +171,7 @@ def test_the_resolved_config_is_judged_and_not_the_request(builder):
     assert [c.setting for c in outcome.changes] == ["CONFIG_SCHEDSTATS=n", "CONFIG_HZ_100=y"]
     assert [refusal.why[:31] for refusal in outcome.refused] == [
         "it would set CONFIG_WATCHDOG=n,",
-        UNDONE,
+        UNDONE[:31],
     ]
     assert (outcome.config["CONFIG_WATCHDOG"], outcome.config["CONFIG_HZ_250"]) == ("y", "n")
 

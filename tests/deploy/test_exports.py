@@ -14,7 +14,7 @@ from autoosd.deploy import portable
 from autoosd.errors import InputError
 from autoosd.host import kernel, tuned
 from autoosd.host.accounts import Account
-from autoosd.knobs.gate import ALREADY
+from autoosd.knobs.gate import ALREADY, UNDONE
 from autoosd.settings import SecuritySettings
 from tests.conftest import write_tree
 from tests.deploy.machine import PARAMETER, SYMBOL, VALUE, Machine
@@ -116,8 +116,8 @@ def test_a_bad_file_gets_a_clear_message_and_changes_nothing(file, ctl, tmp_path
     [
         ("it is on the keep list", [], False),
         ("it is on the keep list", ["--other-kernel"], False),
-        ("olddefconfig undid it", [], False),
-        ("olddefconfig undid it", ["--other-kernel"], True),
+        (UNDONE, [], False),
+        (UNDONE, ["--other-kernel"], True),
         (ALREADY, [], True),
     ],
 )
