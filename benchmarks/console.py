@@ -4,7 +4,8 @@ Each hub has its own process, and a signed-in operator asks them in turns over H
 finished campaign, and a rollout under way to its one class. The boards are rows in the database,
 in equal shares: 60% have taken the rollout in its latest wave, 20% hold its lease, 20% wait for
 one, and 2% need a person. The hubs' periodic work is left out, since it is no part of a page.
-A page's time is its fastest, since other work on the machine would add the same to both sizes.
+The limit is on the processor time of the hub and its database. Wall time is shown too, but other
+work on the machine distorts it.
 
     .venv/bin/python -m benchmarks.console [--postgresql]
 """
@@ -15,6 +16,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -26,11 +28,11 @@ from autoosd.fleet.hub.database import Hub
 from autoosd.fleet.protocol import wire
 from autoosd.host.server import listen
 from tests.fleet import scenes
-from tests.fleet.conftest import postgresql_server, token
+from tests.fleet.conftest import postgresql_server
 from tests.fleet.simulation import Clock
 from tests.fleet.visitor import Visitor
 
-SIZES, SIMULATED, ROUNDS, LIMIT = (100, 10_000), 8, 41, 2
+SIZES, SIMULATED, ROUNDS, LIMIT = (100, 10_000), 8, 25, 2
 PAGES = [
     "/",
     "/classes/KEY",
@@ -57,6 +59,10 @@ PAGES = [
     "/classes/KEY/rollout",
     "/classes/KEY/rollback",
 ]
+BACKENDS = sa.text(
+    "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
+    " AND backend_type = 'client backend' AND pid != pg_backend_pid()"
+)
 
 
 def populate(hub, size):
@@ -99,12 +105,29 @@ def serve(listener, folder, database, now):
     listener.server(api.application(hub, 30)).run([listener.socket])
 
 
+@dataclass
+class Served:
+    """A hub in a process of its own."""
+
+    size: int
+    hub: Hub  # this process's connection to the same database
+    url: str
+    key: str
+    pid: int
+
+    def processor_seconds(self):
+        """Returns those of the hub's process, and of its PostgreSQL backends."""
+        with self.hub.transaction() as db:
+            backends = db.scalars(BACKENDS).all() if db.dialect.name == "postgresql" else []
+        # This is the ID of a process's CPU clock, as clock_getcpuclockid(3) makes it.
+        return sum(time.clock_gettime(~pid << 3 | 2) for pid in [self.pid, *backends])
+
+
 @contextmanager
-def hub_of(size, database):
-    """Gives its URL, an operator's token, and the ID of its class."""
+def served(size, database):
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         with closing(Hub(Path(folder), database, Clock())) as hub:
-            key, secret = populate(hub, size), token(hub, "operator")
+            key = populate(hub, size)
             if database:
                 with hub.transaction() as db:  # as autovacuum soon would
                     db.execute(sa.text("COMMIT"))
@@ -114,34 +137,41 @@ def hub_of(size, database):
         process = multiprocessing.get_context("fork").Process(target=serve, args=facts)
         process.start()
         try:
-            yield listener.url, secret, key
+            yield Served(size, hub, listener.url, key, process.pid)
         finally:
             process.kill()
+
+
+def measure(page, hubs):
+    """Returns for each hub the page's median processor time and its least wall time, in ms."""
+    # A session for each page, since the rate of each is limited.
+    visitors = [Visitor(each.url, each.hub, "operator") for each in hubs]
+    processor, wall = [[] for _ in hubs], [[] for _ in hubs]
+    for _ in range(ROUNDS):
+        for number, each in enumerate(hubs):
+            address = page.replace("KEY", each.key).replace("LAST", str(each.size // PAGE_SIZE))
+            used, start = each.processor_seconds(), time.perf_counter()
+            visitors[number].get(address).raise_for_status()
+            wall[number].append((time.perf_counter() - start) * 1000)
+            processor[number].append((each.processor_seconds() - used) * 1000)
+    return list(map(statistics.median, processor)), list(map(min, wall))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--postgresql", action="store_true")
     arguments = parser.parse_args()
-    rows, worst = [["PAGE", *(f"{size:,} BOARDS, MS" for size in SIZES), "RATIO"]], 0
+    sizes = [f"{size:,}" for size in SIZES]
+    rows, worst = [["PAGE", "PROCESSOR MS:", *sizes, "RATIO", "WALL MS:", *sizes, "RATIO"]], 0
     with ExitStack() as running:
         make = running.enter_context(postgresql_server()) if arguments.postgresql else str
-        hubs = {size: running.enter_context(hub_of(size, make())) for size in SIZES}
+        hubs = [running.enter_context(served(size, make())) for size in SIZES]
         for page in PAGES:
-            visitors, times = {}, {size: [] for size in SIZES}
-            for size, (url, secret, _) in hubs.items():
-                # A session for each page, since the rate of each is limited.
-                visitors[size] = running.enter_context(Visitor(url))
-                visitors[size].post("/sign-in", data={"token": secret})
-            for _ in range(ROUNDS):
-                for size, (*_, key) in hubs.items():
-                    address = page.replace("KEY", key).replace("LAST", str(size // PAGE_SIZE))
-                    start = time.perf_counter()
-                    visitors[size].get(address).raise_for_status()
-                    times[size].append(time.perf_counter() - start)
-            few, many = (min(times[size]) * 1000 for size in SIZES)
-            rows.append([page, f"{few:.1f}", f"{many:.1f}", f"{many / few:.2f}"])
-            worst = max(worst, many / few)
+            processor, wall = measure(page, hubs)
+            rows.append([page])
+            for few, many in (processor, wall):
+                rows[-1] += ["", f"{few:.1f}", f"{many:.1f}", f"{many / few:.2f}"]
+            worst = max(worst, processor[1] / processor[0])
     print(table(rows))
     sys.exit(worst > LIMIT)
 
