@@ -12,6 +12,7 @@ work on the machine distorts it.
 
 import argparse
 import multiprocessing
+import statistics
 import sys
 import tempfile
 import time
