@@ -93,7 +93,7 @@ def main():
             "ERRORS",
             "MEDIAN MS",
             "99TH MS",
-            "DASHBOARD MS",
+            "PAGE MS",
         ]
     ]
     with ExitStack() as running:

@@ -24,7 +24,7 @@ _databases = itertools.count()
 
 
 @contextmanager
-def postgresql_server():
+def postgresql_server(syncs=False):
     """Gives a function that makes a database, and returns its URL. It listens on no port."""
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
     account = Account.named("nobody", "")
@@ -41,7 +41,8 @@ def postgresql_server():
             return f"postgresql://hub@/{name}?host={folder}"
 
         run("initdb", "--username=hub", "--no-sync", "--encoding=UTF8", "--locale=C")
-        run("pg_ctl", "start", "--log", folder / "log", "-o", f"-F -k {folder} -h ''")
+        options = f"-c fsync={syncs} -k {folder} -h ''"
+        run("pg_ctl", "start", "--log", folder / "log", "-o", options)
         try:
             yield make
         finally:

@@ -1,4 +1,4 @@
-"""What an operator is shown, in the API, the dashboard and the metrics alike."""
+"""What an operator is shown, in the API and the metrics alike."""
 
 import json
 from typing import Any
@@ -30,8 +30,8 @@ _PRIVATE = ("version", "modules", "checked")
 
 def silent(hub: Hub) -> Any:
     """Return the SQL condition for a board that has not been heard for too long."""
-    limit = sa.case((devices.c.lease.is_(None), ABSENT_SECONDS), else_=wire.LEASE_SECONDS)
-    return devices.c.seen + limit < hub.now()
+    is_overdue = sa.or_(devices.c.lease.is_(None), devices.c.seen < hub.now() - wire.LEASE_SECONDS)
+    return sa.and_(devices.c.seen < hub.now() - ABSENT_SECONDS, is_overdue)
 
 
 def in_need(hub: Hub) -> Any:
