@@ -44,7 +44,7 @@ def populate(hub):
         others = range(2, BOARDS + 1)
         db.execute(tables.devices.insert(), [board | {"id": n} for n in others])
         del credential["id"]
-        secrets = [{"device": n, "digest": access.digest(f"{n:032}")} for n in others]
+        secrets = [{"device": n, "digest": access._digest(f"{n:032}")} for n in others]
         db.execute(tables.credentials.insert(), [credential | secret for secret in secrets])
     controls.change_caps(hub, "the benchmark", wire.CapsChange(labels={"rack": 4}))
     changes = [Change.parse("cmdline:psi=0")]

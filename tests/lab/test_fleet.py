@@ -1,4 +1,4 @@
-"""Three guests, a hub and a builder: a campaign, a rollout, and one that fails on its canary."""
+"""Three guests, a hub and a builder: a campaign, a rollout, one that fails, and a rollback."""
 
 import os
 import re
@@ -21,7 +21,10 @@ fleet = {{ url = "http://{INSIDE}", plain_http = true }}
 watchdog.timeout_seconds = 90
 campaign.correct = false
 """
-HUB = "campaign = { trials = 2, sysctl = false }\nbench = { screen_boots = 2, boots = 3 }\n"
+HUB = """
+campaign = { trials = 2, trim_trials = 0, sysctl = false }
+bench = { screen_boots = 2, boots = 3 }
+"""
 FLEET = [sys.executable, "-m", "autoosd.cli", "fleet"]
 BREAK_IT = "hook health.d '! grep -q lab.bad /proc/cmdline'; setting 'health.timeout_seconds = 30'"
 
@@ -127,7 +130,11 @@ def test_a_fleet_of_three(lab, lab_dir):
 
         shown = roll_out()
         assert (shown["rollouts"][0]["status"], shown["on_champion"]) == ("finished", 3)
-        assert shown["builds"] == {"started": 2, "done": 2}
+        champion = shown["rollouts"][0]["id"]
+        assert shown["classes"][0]["desired"] == champion
+        # The baseline, the candidate and the champion made whole: none was built twice.
+        assert set(shown["builds"]) == {"started", "done"}
+        assert 2 <= shown["builds"]["started"] == shown["builds"]["done"] <= 3
         for watch in watches:
             running_now = watch.run(f"{BREAK_IT}; uname -r; cat /proc/cmdline")
             assert re.match(r"\S+-autoosd\S*\n.* autoosd.champion=", running_now)
@@ -135,3 +142,11 @@ def test_a_fleet_of_three(lab, lab_dir):
         shown = roll_out("--cmdline", "lab.bad=1")
         assert (shown["rollouts"][0]["status"], shown["on_champion"]) == ("rolled back", 3)
         assert sum(any("jumping into" in line for line in w.history) for w in watches) == 1
+        # With `campaign.correct` off, it is the hub that has the canary try again.
+        assert "twice" in shown["rollouts"][0]["note"]
+        assert shown["classes"][0]["desired"] == champion
+        assert "cmdline:lab.bad=1" in ctl("lessons", own["id"])
+
+        print(ctl("rollback", own["id"]))
+        until(lambda fleet: not (fleet["on_champion"] or fleet["down"]))
+        assert not any("autoosd.champion=" in watch.run("cat /proc/cmdline") for watch in watches)

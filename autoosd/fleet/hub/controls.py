@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from typing import Any
 
 import sqlalchemy as sa
@@ -69,30 +70,45 @@ def fleet_cap(db: Connection, limits: wire.Caps) -> int:
     return limits.fleet or max(math.floor((db.scalar(boards) or 0) * _DEFAULT_SHARE_DOWN), 1)
 
 
-def has_room(db: Connection, labels: Labels, down: Any = _DOWN) -> bool:
-    """Return whether a board with these labels may go down, beside those that are."""
+def _room_check(db: Connection, down: Any) -> Callable[[Labels], bool]:
+    """Return what tells if a board with some labels may join those that the condition selects."""
     limits = caps(db)
-    count = db.scalar(sa.select(sa.func.count()).select_from(devices).where(down))
-    if count and count >= fleet_cap(db, limits):
-        return False
-    if not limits.labels:
-        return True
+    most_of_all = fleet_cap(db, limits)
+    count = sa.select(sa.func.count()).select_from(devices).where(down)
     groups = sa.select(devices.c.labels, sa.func.count()).where(down).group_by(devices.c.labels)
-    others = [(json.loads(text), boards) for text, boards in db.execute(groups)]
-    # A board that lacks a capped label is in one group with all others that do.
-    return all(
-        sum(boards for other, boards in others if other.get(name) == labels.get(name)) < most
-        for name, most in limits.labels.items()
-    )
+
+    def has_room(labels: Labels) -> bool:
+        if not limits.labels:
+            return (db.scalar(count) or 0) < most_of_all
+        others = [(json.loads(text), boards) for text, boards in db.execute(groups)]
+        # A board that lacks a capped label is in one group with all others that do.
+        return sum(boards for _, boards in others) < most_of_all and all(
+            sum(boards for other, boards in others if other.get(name) == labels.get(name)) < most
+            for name, most in limits.labels.items()
+        )
+
+    return has_room
+
+
+def has_room(db: Connection, labels: Labels) -> bool:
+    """Return whether a board with these labels could go down now. `admits` has the last word."""
+    return _room_check(db, _DOWN)(labels)
+
+
+def admits(hub: Hub, db: Connection, board: int, labels: Labels) -> bool:
+    """Return whether a board may go down. No other is admitted until the transaction has ended."""
+    check = _room_check(db, sa.and_(_DOWN, devices.c.id != board))
+    hub.lock_caps(db)
+    return check(labels)
 
 
 def blocked(db: Connection) -> str:
     """Say which boards fill a cap because they never came back, and what to do. Else ""."""
     lost = sa.select(devices.c.id, devices.c.labels).where(_LOST).order_by(devices.c.id)
-    rows = db.execute(lost).all()
-    full = {
-        text for text in {row.labels for row in rows} if not has_room(db, json.loads(text), _LOST)
-    }
+    if not (rows := db.execute(lost).all()):
+        return ""
+    check = _room_check(db, _LOST)
+    full = {text for text in {row.labels for row in rows} if not check(json.loads(text))}
     numbers = [row.id for row in rows if row.labels in full]
     if not numbers:
         return ""

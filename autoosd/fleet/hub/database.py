@@ -20,7 +20,7 @@ from autoosd.settings import Settings
 
 FORMAT_VERSION = 2
 SQLITE_FILE = "hub.sqlite"
-_MIGRATION_LOCK = 0x6175746F
+_MIGRATION_LOCK, _CAPS_LOCK = 0x6175746F, 0x63617073
 _POSTGRESQL_DISK_FULL = "53100"
 
 
@@ -127,10 +127,15 @@ class Hub:
 
     @contextmanager
     def alone(self) -> Iterator[Connection]:
-        """Begin a transaction that waits for every other such, in any process."""
+        """Begin a transaction that waits for every other such, in any process. Reports do not."""
         with self._engine.begin() as db:
             db.execute(tables.fleet.update().values(id=1))
             yield db
+
+    def lock_caps(self, db: Connection) -> None:
+        """Wait for every other transaction that has called this. Call it after a write."""
+        if not self._is_sqlite:  # which has only one writer anyway
+            db.execute(sa.select(sa.func.pg_advisory_xact_lock(_CAPS_LOCK)))
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:

@@ -1,7 +1,11 @@
-"""What boards report: heartbeats, which are answered with leases, and results, which count once."""
+"""What boards report: heartbeats, which are answered with leases, and results, which count once.
+
+A report locks only its own board and task. Just the last check of the caps waits for other boards.
+"""
 
 import json
 import math
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -19,12 +23,21 @@ _BOARD = sa.select(devices, classes.c.desired).select_from(devices.outerjoin(cla
 _UPDATE_BOARD = devices.update().where(_THIS)
 
 
+class _NoRoom(Exception):
+    """Other boards have filled a cap meanwhile, so the lease is undone."""
+
+
 def _board(db: Connection, number: int) -> Any:
     return db.execute(_BOARD, {"wanted": number}).one()
 
 
 def _update(db: Connection, number: int, **facts: object) -> None:
     db.execute(_UPDATE_BOARD, {"wanted": number, **facts})
+
+
+def _lock(hub: Hub, db: Connection, number: int, **facts: object) -> None:
+    """Note that a board has been heard, which locks its row until the transaction ends."""
+    _update(db, number, seen=hub.now(), **facts)
 
 
 def heartbeat(hub: Hub, number: int, beat: wire.Heartbeat, interval: float) -> wire.Orders:
@@ -36,27 +49,21 @@ def heartbeat(hub: Hub, number: int, beat: wire.Heartbeat, interval: float) -> w
     facts = {"labels": json.dumps(labels), "attention": one_line(beat.attention)}
     facts |= {"signing_key": one_line(beat.key)} if beat.key else {}
     with hub.transaction() as db:
-        _update(db, number, seen=hub.now(), **facts)
+        _lock(hub, db, number, **facts)
         board = _board(db, number)
         if (board.rollout, board.running) != (beat.rollout, beat.running):
             board = _note_champion(db, board, beat)
-        new_keys = keys.after(db, beat.key) if beat.key else []
-    return _orders(hub, board, beat).but(interval=interval, keys=new_keys)
-
-
-def _orders(hub: Hub, board: Any, beat: wire.Heartbeat) -> wire.Orders:
-    if board.lease:
-        with hub.alone() as db:
-            return _renew(hub, db, _board(db, board.id), beat)
-    # A lease that the hub does not know is from before a restore, and counts against no cap.
-    orders = wire.Orders(recalled=bool(beat.lease))
-    if beat.lease or not beat.available:
-        return orders
-    with hub.transaction() as db:
-        if not _next_task(hub, db, board):
-            return orders  # most heartbeats end here, and wait for no other
-    with hub.alone() as db:
-        return orders.but(lease=_grant(hub, db, _board(db, board.id)))
+        # A lease that the hub does not know is from before a restore, and counts against no cap.
+        unknown = wire.Orders(recalled=bool(beat.lease))
+        orders = _renew(hub, db, board, beat) if board.lease else unknown
+        orders.interval, orders.keys = interval, keys.after(db, beat.key) if beat.key else []
+    if beat.available and not (beat.lease or board.lease):
+        with hub.transaction() as db:
+            found = _next_task(hub, db, board)
+        if found:
+            with suppress(_NoRoom), hub.transaction() as db:
+                orders.lease = _grant(hub, db, number, found)
+    return orders
 
 
 def _note_champion(db: Connection, board: Any, beat: wire.Heartbeat) -> Any:
@@ -98,25 +105,33 @@ def _next_task(hub: Hub, db: Connection, board: Any) -> Any:
     return found if found and controls.has_room(db, json.loads(board.labels)) else None
 
 
-def _grant(hub: Hub, db: Connection, board: Any) -> wire.Lease | None:
-    if board.lease or board.revoked or not (found := _next_task(hub, db, board)):
+def _grant(hub: Hub, db: Connection, number: int, found: Any) -> wire.Lease | None:
+    """Lease a board what `_next_task` has found, unless that has gone meanwhile."""
+    _lock(hub, db, number)
+    if (board := _board(db, number)).lease or board.revoked:
         return None
     if isinstance(found, desired.Order):
-        leases.call_off(db, tasks.c.device == board.id)  # the order takes their place
-        number = leases.offer(db, found.operation, found.part, found.terms, board.id)
+        leases.call_off(db, tasks.c.device == number)  # the order takes their place
+        chosen = tasks.c.id == leases.offer(db, found.operation, found.part, found.terms, number)
     else:
-        number = found.id
-    this, now = tasks.c.id == number, hub.now()
-    held = {"device": board.id, "started": now, "expires": now + wire.LEASE_SECONDS}
-    db.execute(tasks.update().where(this).values(state="leased", **held))
-    _update(db, board.id, lease=number)
-    return leases.terms_of(db.execute(sa.select(tasks).where(this)).one())
+        # Any of its like will do, so boards that ask together need not wait for the same one.
+        part = (tasks.c.operation == found.operation, tasks.c.part == found.part)
+        chosen = sa.and_(*part, tasks.c.device == found.device)
+    first = sa.select(tasks).where(chosen, tasks.c.state == "open").order_by(tasks.c.id).limit(1)
+    if not (task := db.execute(first.with_for_update(skip_locked=True)).first()):
+        return None
+    held = {"device": number, "started": hub.now(), "expires": hub.now() + wire.LEASE_SECONDS}
+    db.execute(tasks.update().where(tasks.c.id == task.id).values(state="leased", **held))
+    _update(db, number, lease=task.id)
+    terms = leases.terms_of(task)
+    if not controls.admits(hub, db, number, json.loads(board.labels)):
+        raise _NoRoom
+    return terms
 
 
 def _renew(hub: Hub, db: Connection, board: Any, beat: wire.Heartbeat) -> wire.Orders:
     this = tasks.c.id == board.lease
-    if not (task := db.execute(sa.select(tasks).where(this)).first()):
-        return wire.Orders()
+    task = db.execute(sa.select(tasks).where(this)).one()
     if task.state == "leased":
         db.execute(tasks.update().where(this).values(expires=hub.now() + wire.LEASE_SECONDS))
         if beat.lease == task.id:
@@ -131,7 +146,9 @@ def _renew(hub: Hub, db: Connection, board: Any, beat: wire.Heartbeat) -> wire.O
 
 def finish(hub: Hub, device: int, number: int, result: wire.Result) -> bool:
     """Record a lease's result, even after its expiry. Returns False if it already has one."""
-    with hub.alone() as db:
+    # A failure changes the class's tasks and lessons too.
+    with hub.alone() if result.outcome == "failed" else hub.transaction() as db:
+        _lock(hub, db, device)
         this = sa.and_(tasks.c.id == number, tasks.c.device == device, tasks.c.state != "open")
         # After a restore the number may be another board's. A board drops its result on a 404.
         if not (task := db.execute(sa.select(tasks).where(this)).first()):
@@ -142,9 +159,9 @@ def finish(hub: Hub, device: int, number: int, result: wire.Result) -> bool:
         _check_ratios(terms, result)
         metrics = _usable(result.metrics) if task.kind == "trial" else []
         leases.end(hub, db, result.but(lessons=[], metrics=metrics), this)
-        # Its next heartbeat says the same. Until then it must not pass for absent, or for stock.
-        _update(db, device, seen=hub.now(), lease=None)
+        _update(db, device, lease=None)
         if task.kind != "trial" and result.outcome == "done":
+            # Its next heartbeat says the same. Until then it must not pass for stock.
             _update(db, device, rollout=terms.rollout, running=bool(terms.rollout), held_back="")
         elif task.kind == "rollout" and result.outcome == "declined" and task.state == "leased":
             if _board(db, device).rollout != terms.rollout:

@@ -15,7 +15,7 @@ from sqlalchemy import (
 
 metadata = MetaData()
 
-# One row. Whoever updates it first in a transaction is alone in handing out leases.
+# One row. Whoever updates it first in a transaction is alone in steering the fleet.
 fleet = Table(
     "fleet",
     metadata,

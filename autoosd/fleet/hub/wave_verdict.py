@@ -13,6 +13,7 @@ MOST_REPEATS = 2
 _BOOTS_PER_REPEAT = 6  # of each kernel, in the whole wave
 _ENOUGH_BOARDS = 5  # for an interval over boards, which no single one can sway
 _TOLERATED_LOSS = 0.03  # a wave passes once a larger loss is ruled out
+_DECIDING_LOSS = 0.02  # of the middle board, in a wave that stays unclear
 _TO_PASS, _TO_TURN_BACK = 0.9, 0.99  # the confidence of the two-sided intervals
 Decision = Literal["pass", "turn back", "unclear"]
 
@@ -57,4 +58,4 @@ def decide(ratios: Ratios, margin_percent: float, repeats: int) -> Decision:
         return "pass"
     if repeats < MOST_REPEATS:
         return "unclear"
-    return "pass" if middle >= least else "turn back"
+    return "pass" if middle >= min(least, 1 - _DECIDING_LOSS) else "turn back"
