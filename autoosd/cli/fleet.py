@@ -61,7 +61,7 @@ def _caps(shown: Row) -> str:
 
 def _campaign(own: Row) -> str:
     facts = [f"{own['status']}, {own['stage']}" if own["status"] == "active" else own["status"]]
-    if own["champion"] or own["leader"]:
+    if own["champion"] or (own["leader"] and not own["ended"]):
         role = "is champion" if own["champion"] else "leads, unproved"
         facts.append(f"trial {own['champion'] or own['leader']} {role}")
     facts += [own["note"]] if own["note"] else []

@@ -42,7 +42,9 @@ class Worker:
 
     def step(self) -> bool:
         """Do one job, and return whether there was one."""
-        claim = wire.Claim(toolchain=self.builder.toolchain(), builds=self.builds)
+        claim = wire.Claim(
+            toolchain=self.builder.toolchain(), builds=self.builds, version=wire.BUILDER_VERSION
+        )
         work = self._retry_forever(lambda: self.hub.ask(wire.Work, "POST", "/claims", claim))
         if not (work.key and work.question):
             return False

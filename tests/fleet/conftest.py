@@ -70,6 +70,14 @@ def token(hub, role):
     return access.issue(hub, "a test", wire.TokenRequest(role=role, name=role))[1]
 
 
+def certificate(folder):
+    """Makes hub.pem and hub.key for 127.0.0.1, and returns their paths."""
+    request = "req -x509 -newkey ed25519 -nodes -subj /CN=hub -addext subjectAltName=IP:127.0.0.1"
+    paths = ["-out", folder / "hub.pem", "-keyout", folder / "hub.key"]
+    subprocess.run(["openssl", *request.split(), *paths], check=True, capture_output=True)
+    return paths[1::2]
+
+
 def client(url, credential):
     return httpx.Client(
         base_url=url + wire.API, headers={"Authorization": f"Bearer {credential}"}, timeout=60

@@ -1,7 +1,6 @@
 """Who may do what, over real HTTP."""
 
 import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -18,7 +17,7 @@ from autoosd.fleet.hub import access, leases, main, operations, tables
 from autoosd.fleet.hub.campaigns import Campaign
 from autoosd.fleet.hub.database import Hub
 from autoosd.fleet.protocol import wire
-from tests.fleet.conftest import client, hub_process, token
+from tests.fleet.conftest import certificate, client, hub_process, token
 from tests.fleet.simulation import OPERATOR, Fleet
 
 
@@ -122,17 +121,11 @@ def test_it_does_not_start_in_the_clear_or_with_a_bad_database(
 
 
 def test_tls_and_the_operators_commands(tmp_path, ctl):
-    certificate, key = tmp_path / "hub.pem", tmp_path / "hub.key"
-    request = (
-        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=hub -addext subjectAltName=IP:127.0.0.1"
-    )
-    subprocess.run(
-        [*request.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True
-    )
-    with hub_process(tmp_path / "hub", "", "--tls-cert", certificate, "--tls-key", key) as (_, url):
+    trusted, key = certificate(tmp_path)
+    with hub_process(tmp_path / "hub", "", "--tls-cert", trusted, "--tls-key", key) as (_, url):
         access_words = ["--hub", url, "--token-file", tmp_path / "hub/operator-token"]
         assert "CERTIFICATE_VERIFY_FAILED" in ctl("fleet", "status", *access_words)[2]
-        ctl.settings.write_text(f'fleet.ca_file = "{certificate}"')
+        ctl.settings.write_text(f'fleet.ca_file = "{trusted}"')
         assert (
             "At most 5 may be down, 1 for each rack"
             in ctl("fleet", "cap", "5", "rack=1", *access_words)[1]

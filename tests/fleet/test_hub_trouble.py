@@ -202,7 +202,7 @@ def test_a_backup_of_the_wrong_folder_is_refused(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_board_of_the_last_release_gets_no_field_that_it_would_refuse(hub, url):
+def test_a_board_of_the_last_release_gets_only_fields_that_it_knows_or_a_clear_refusal(hub, url):
     fleet = Fleet(hub, 1, builders=0)
     fleet.start_rollout(PSI)
     fleet.coordinator.steer()
@@ -220,9 +220,12 @@ def test_a_board_of_the_last_release_gets_no_field_that_it_would_refuse(hub, url
         "approved",
     }
     assert set(orders["lease"]["changes"][0]) == {"knob", "old", "new", "reason"}
-    question = {"kind": "resolve", "target": "6.1.7 x86", "config": "CONFIG_A=y\n"}
-    job = board.post("/jobs", json=question).json()
-    assert set(job) == {"key", "state", "objects", "answer", "signature"}
     assert set(wire.Welcome(device=1, public_key="").dump()) == {"device", "public_key"}
-    refusal = board.post("/jobs", json=question | {"kind": "build"})
-    assert (refusal.status_code, "upgrade autoosd" in refusal.json()["hint"]) == (409, True)
+    question = {"kind": "resolve", "target": "6.1.7 x86", "config": "CONFIG_A=y\n"}
+    claim = {"toolchain": {"version": "6.1.7", "arch": "x86", "compiler": "gcc"}, "builds": True}
+    for refusal in (
+        board.get("/toolchains/6.1.7 x86"),
+        board.post("/jobs", json=question),
+        client(url, token(hub, "builder")).post("/claims", json=claim),
+    ):
+        assert (refusal.status_code, "too old" in refusal.json()["cause"]) == (409, True)

@@ -92,9 +92,9 @@ def enrol(hub: Hub, caller: Caller, joining: wire.Joining, fingerprint: str = ""
             raise Refusal(403, cause, f"to join as a new board, delete {_ENROLMENT}")
         if known:
             return wire.Welcome(device=known.device, public_key=public_key)
-        name, trusted = one_line(joining.name), signing.fingerprint(public_key)
+        name = one_line(joining.name)
         facts = {"labels": "{}", "revoked": False, "running": False, "attention": ""}
-        device = insert(db, devices, name=name, seen=hub.now(), signing_key=trusted, **facts)
+        device = insert(db, devices, name=name, seen=hub.now(), **facts)
         _add(db, joining.credential, "board", name, device)
         hub.note(db, str(caller), f"enrolled board {device}, {name}", device)
     return wire.Welcome(device=device, public_key=public_key)

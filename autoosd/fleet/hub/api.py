@@ -36,6 +36,12 @@ def _board(request: Request, device: int) -> int:
 def _for_boards(hub: Hub, interval: float) -> APIRouter:
     routes = APIRouter(prefix=wire.API, tags=["boards"])
 
+    def taker_of_builds(request: Request, *roles: str) -> int | None:
+        if device := caller_of(request, *roles).device:
+            with hub.transaction() as db:
+                keys.check_can_take_builds(db, device)
+        return device
+
     @routes.post("/devices")
     def enrol(request: Request, joining: wire.Joining) -> wire.Welcome:
         """Exchange a join token for a place in the fleet."""
@@ -63,7 +69,7 @@ def _for_boards(hub: Hub, interval: float) -> APIRouter:
 
     @routes.get("/toolchains/{target}")
     def toolchain(request: Request, target: str) -> Toolchain:
-        caller_of(request, "board", "operator")
+        taker_of_builds(request, "board", "operator")
         with hub.transaction() as db:
             if found := jobs.toolchain(db, target.replace("\0", "")):
                 return found
@@ -71,11 +77,7 @@ def _for_boards(hub: Hub, interval: float) -> APIRouter:
 
     @routes.post("/jobs")
     def ask(request: Request, question: Question) -> Job:
-        device = caller_of(request, "board").device or 0
-        if question.kind == "build":
-            with hub.transaction() as db:
-                keys.require_current(db, device)
-        return jobs.submit(hub, question, device)
+        return jobs.submit(hub, question, taker_of_builds(request, "board"))
 
     @routes.get("/jobs/{key}")
     def job(request: Request, key: str = _HASH) -> Job:
@@ -104,7 +106,10 @@ def _for_builders(hub: Hub) -> APIRouter:
 
     @routes.post("/claims")
     def claim(request: Request, body: wire.Claim) -> wire.Work:
-        return jobs.claim(hub, caller_of(request, "builder"), body)
+        caller = caller_of(request, "builder")
+        if body.version < wire.BUILDER_VERSION:
+            raise Refusal(409, "this builder's autoosd is too old for the hub's jobs", "upgrade it")
+        return jobs.claim(hub, caller, body)
 
     @routes.put("/jobs/{key}")
     def report(request: Request, news: wire.Report, key: str = _HASH) -> None:

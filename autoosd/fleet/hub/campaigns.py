@@ -81,7 +81,8 @@ class Campaign(Model):
         contenders = (
             trial
             for trial in self.trials
-            if trial.experiment.purpose != "price" and trial.outcome in (None, "measured")
+            if trial.experiment.purpose not in ("price", "point")
+            and trial.outcome in (None, "measured")
         )
         best = max(contenders, key=ratio_of, default=None)
         return best if ratio_of(best) > 1 else None

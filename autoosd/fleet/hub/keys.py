@@ -59,8 +59,6 @@ def rotate(hub: Hub, who: str, lost: bool) -> str:
     with replacing(hub) as (db, private_key):
         signing.make_key(private_key)
         old, new = current_key(db), signing.public_half(private_key)
-        if not old:  # it was lost before the database knew it; boards still have it as the first
-            insert(db, signing_keys, public_key="", endorsement="")
         endorsement = "" if lost else signing.endorse(hub.private_key, new)
         insert(db, signing_keys, public_key=new, endorsement=endorsement)
         signed = sa.select(jobs.c.key, jobs.c.answer, jobs.c.signature).where(jobs.c.builds)
@@ -89,13 +87,18 @@ def after(db: Connection, fingerprint: str) -> list[wire.Key]:
     return later
 
 
-def require_current(db: Connection, device: int) -> None:
-    """Refuse a board that would reject a kernel's signature, and tell it why."""
-    first = signing.fingerprint(db.execute(_ALL).all()[0].public_key)
+def check_can_take_builds(db: Connection, device: int) -> None:
+    """Refuse a board that would reject what the builders make, and tell it why."""
     own = db.scalar(sa.select(devices.c.signing_key).where(devices.c.id == device))
-    if after(db, own or first):
+    if not own:  # 0.1.0 names no key, and takes today's bundles for damaged
+        raise Refusal(
+            409,
+            "this board's autoosd is too old for the kernels that the hub has built",
+            "upgrade it, and restart autoosd-fleet; until then it takes all but Kconfig changes",
+        )
+    if after(db, own):
         raise Refusal(
             409,
             "this board trusts a signing key that the hub has replaced",
-            "upgrade autoosd on it; if the old key was lost, give it a new join token too",
+            "give it a new join token, and restart autoosd-fleet",
         )

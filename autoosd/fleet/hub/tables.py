@@ -49,7 +49,7 @@ devices = Table(
     Column("attention", Text, nullable=False),
     Column("held_back", Text, nullable=False, server_default=""),  # from the champion, and why
     Column("objective", Text),
-    Column("signing_key", Text),  # the fingerprint of the one that it trusts; null for the first
+    Column("signing_key", Text),  # the fingerprint of the one that it trusts, if it has said
     Index("devices_by_class", "board_class"),
     Index("devices_by_rollout", "rollout"),
     Index(

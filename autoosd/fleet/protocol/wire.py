@@ -21,6 +21,7 @@ from autoosd.schema import Model
 
 API = "/api/v1"
 CREDENTIAL, TOKEN_VARIABLE = "fleet-token", "AUTOOSD_FLEET_TOKEN"
+BUILDER_VERSION = 2
 LARGEST_BODY = 8 << 20
 MOST_LABELS, MOST_METRICS = 16, 100
 LEASE_SECONDS = 3 * 3600  # from the last heartbeat; a board sends none from a trial's boots
@@ -130,6 +131,7 @@ class Claim(Model):
 
     toolchain: Toolchain
     builds: bool  # or questions, which must not wait behind a build
+    version: int = 1  # of the jobs that it can read
 
 
 class Work(Model):
