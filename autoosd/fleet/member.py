@@ -89,7 +89,7 @@ class Member:
             if refusal.status != 401 or not (own and own.device):
                 raise
             self._join_again(refusal)
-            return 0
+            return _BUSY_SECONDS
 
     def _join_again(self, refusal: Refused) -> None:
         """Join a hub that has been restored from a backup of before this board joined."""

@@ -148,11 +148,11 @@ def test_two_processes_give_no_lease_twice_and_keep_the_caps(tmp_path, database)
             db.execute(tables.devices.update().values(board_class="c"))
             db.execute(tables.fleet.update().values(caps='{"fleet": 5, "labels": {"rack": 2}}'))
             operations.begin(db, "offers", "c", Campaign(started=0, modules=[]))
-            for part in range(60):
+            for number in range(60):
                 leases.offer(
                     db,
                     db.execute(sa.select(tables.operations)).one(),
-                    part,
+                    number // 20,
                     wire.Lease(id=0, kind="trial"),
                 )
     given = []

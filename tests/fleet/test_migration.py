@@ -16,7 +16,7 @@ from autoosd.change import Change
 from autoosd.errors import NewerFormat
 from autoosd.fleet.hub import campaigns, classes, tables, views
 from autoosd.fleet.hub.database import Hub
-from autoosd.fleet.protocol import wire
+from autoosd.fleet.protocol import enrolment, wire
 from autoosd.knobs.kinds import stage_of
 from tests.fleet.simulation import Board, Clock, Fleet
 from tests.format_1 import FIXTURES, answers, differences, is_killed
@@ -152,6 +152,62 @@ def test_todays_policy_judges_the_old_champion(tmp_path):
         finished = views.overview(hub, db)["campaigns"][1]
     assert finished["trials"][2]["defences"] == ["cmdline:mitigations"]
     assert (finished["trials"][2]["proved"], finished["champion"]) == (True, None)
+
+
+def with_rollouts(state_dir, statuses, on_boards, **progress):
+    """Adds rollouts 3, 4 and so on, as format 1 stored them, in place of the active campaign."""
+    record = {"version": 1, "started": ANSWERS["time"], "modules": [], "approved": False}
+    record |= {"changes": [{"knob": "cmdline:psi", "old": None, "new": "0", "reason": ""}]}
+    record |= {"soak_seconds": 1800, "silence_seconds": 600, "wave": 0, "soaking_since": None}
+    record |= {"boards": 1, "gain": None, "note": ""} | progress
+    done = json.dumps({"outcome": "done", "against_stock": [1.1] * 3})
+    with connect(state_dir) as db:
+        db.executescript(
+            "DELETE FROM tasks; DELETE FROM undertakings WHERE id = 2;"
+            "UPDATE devices SET lease = NULL"
+        )
+        for number, status in enumerate(statuses, 3):
+            row = (number, CLASS, status, json.dumps(record))
+            db.execute("INSERT INTO undertakings VALUES (?, 'rollout', ?, ?, 0, ?)", row)
+        for device, (taken, running) in on_boards.items():
+            task = (taken, CLASS, device, done)
+            db.execute(
+                "INSERT INTO tasks VALUES (NULL, ?, 0, ?, 'rollout', 'ended', '', ?, 0, ?)", task
+            )
+            db.execute("UPDATE devices SET rollout = ? WHERE id = ?", (running, device))
+    return state_dir
+
+
+@pytest.mark.parametrize(
+    ("statuses", "on_boards", "expected"),
+    [
+        (["finished", "rolled back"], {1: (3, 3), 2: (3, None)}, (3, [2])),
+        (["finished", "rolled back"], {1: (4, None), 2: (4, None)}, (None, [])),
+    ],
+    ids=["one was rolled back by hand", "all were rolled back"],
+)
+def test_the_desired_state_is_what_the_boards_still_run(tmp_path, statuses, on_boards, expected):
+    state_dir = with_rollouts(restore(tmp_path / "hub"), statuses, on_boards)
+    with open_hub(state_dir) as hub, hub.transaction() as db:
+        held = [board["id"] for board in views.boards(hub, db) if board["held_back"]]
+        assert (classes.desired(db, CLASS), held) == expected
+
+
+def test_a_rollout_goes_on_from_its_soak(tmp_path):
+    state_dir = restore(tmp_path / "hub")
+    with_rollouts(state_dir, ["active"], {1: (3, 3)}, soaking_since=ANSWERS["time"])
+    with open_hub(state_dir) as hub:
+        fleet = Fleet(hub, 0, builders=0, step=500)
+        fleet.boards += [Board(1, {"rack": "0"}, rollout=3), Board(2, {"rack": "1"})]
+        fleet.tick(18)
+        rollout = fleet.shown()["rollouts"][0]
+    assert (rollout["status"], rollout["boards"]) == ("finished", 2)
+
+
+def test_a_boards_enrolment_is_kept(tmp_path):
+    old = {"version": 1, "machine": "m", "credential": "c", "device": 7, "public_key": "k"}
+    (tmp_path / "enrolment.json").write_text(json.dumps(old))
+    assert differences(old, enrolment.current(tmp_path).dump()) == {"/version": 2}
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):

@@ -186,6 +186,19 @@ def test_a_board_is_held_back_alone_until_an_operator_retries_it(hub, trouble):
     assert (board.rollout, fleet.shown()["need_a_person"]) == (number, 0)
 
 
+def test_a_board_that_has_dropped_the_champion_gets_it_again_only_if_retried(hub):
+    fleet = fleet_of(hub, 1)
+    fleet.roll_out(PSI)
+    (board,) = fleet.boards
+    board.dropped = "3 boots in a row failed"
+    fleet.tick(2)
+    assert len(board.taken) == 1
+    for _ in range(2):
+        desired.retry(hub, "test", board.id)
+    fleet.tick(4)
+    assert (len(board.taken), fleet.shown()["on_champion"]) == (2, 1)
+
+
 def test_a_champion_that_fails_on_every_new_board_is_given_to_no_more(hub):
     fleet = fleet_of(hub, 1)
     fleet.roll_out(PSI)

@@ -89,7 +89,8 @@ def update(db: Connection, key: str, **columns: object) -> None:
 
 def desired(db: Connection, key: str) -> int | None:
     """Return the rollout that a class's boards should run, or None for stock."""
-    return db.scalar(sa.select(classes.c.desired).where(classes.c.id == key))
+    number: int | None = db.scalar(sa.select(classes.c.desired).where(classes.c.id == key))
+    return number
 
 
 def release_held_back(db: Connection, key: str) -> None:

@@ -15,7 +15,7 @@ from autoosd.fleet.hub.tables import devices, fleet, tasks
 from autoosd.fleet.protocol import wire
 
 _DEFAULT_SHARE_DOWN = 0.2
-_DOWN = devices.c.lease > 0  # PostgreSQL and SQLite both use the index for this form
+_DOWN = devices.c.lease > 0  # a range, so that the index serves it
 _LOST = devices.c.lease.in_(sa.select(tasks.c.id).where(tasks.c.state == "expired"))
 _NAMED_BOARDS = 3
 Labels = dict[str, str]

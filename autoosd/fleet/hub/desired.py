@@ -9,13 +9,15 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
-from autoosd.fleet.hub import carrying, classes, controls, leases, operations, rollouts
+from autoosd.fleet.hub import carrying, classes, controls, leases, operations, rollouts, tables
 from autoosd.fleet.hub.database import Hub, Refusal
 from autoosd.fleet.hub.rollouts import Rollout
 from autoosd.fleet.hub.tables import devices, tasks
 from autoosd.fleet.hub.tables import operations as table
 from autoosd.fleet.protocol import wire
 
+# Each board's row, with its class's desired state.
+BOARDS = sa.select(devices, tables.classes.c.desired).select_from(devices.outerjoin(tables.classes))
 LEFT_BY_HAND = "it has left its champion without an order from the hub"
 _FIRST_PAUSE, _LONGEST_PAUSE = 600, 86400  # after leases that came to nothing
 
@@ -42,12 +44,15 @@ def order_for(hub: Hub, db: Connection, board: Any) -> Order | None:
         return _rollback(own)
     last = rollouts.latest(db, board.board_class)
     is_later = (board.rollout or 0) > (last.id if last else 0)
-    is_dropped = board.attention and not board.running
-    if (last and last.status == "active") or (is_later and not is_dropped):
+    if (last and last.status == "active") or (is_later and not _is_dropped(board)):
         return None
     if board.desired is None:
         return _rollback(own or last) if own or last else None
     return _catch_up(hub, db, board)
+
+
+def _is_dropped(board: Any) -> bool:
+    return bool(board.attention and not board.running)
 
 
 def _rollback(operation: Any) -> Order:
@@ -78,14 +83,24 @@ def _catch_up(hub: Hub, db: Connection, board: Any) -> Order | None:
     return Order(row, leases.CATCH_UP, record.terms(row.id, boots=1))
 
 
-def retry(hub: Hub, who: str, board: int) -> None:
-    """Offer a board that is held back its class's champion again."""
+def retry(hub: Hub, who: str, number: int) -> None:
+    """Offer a board its class's champion again, after it was held back or has dropped that."""
     with hub.alone() as db:
-        held = sa.and_(devices.c.id == board, devices.c.held_back != "", sa.not_(devices.c.revoked))
-        if not db.execute(devices.update().where(held).values(held_back="")).rowcount:
-            cause = f"board {board} is not held back from its champion"
-            raise Refusal(409, cause, "see `autoosctl fleet boards --attention`")
-        hub.note(db, who, f"offered board {board} its champion again", board)
+        this = sa.and_(devices.c.id == number, sa.not_(devices.c.revoked))
+        was_held = devices.update().where(this, devices.c.held_back != "").values(held_back="")
+        is_released = bool(db.execute(was_held).rowcount)
+        board = db.execute(BOARDS.where(this)).first()
+        # One that still reports the rollout would get no order by itself.
+        has_dropped = (
+            board and board.desired and board.rollout == board.desired and _is_dropped(board)
+        )
+        if has_dropped and (order := _catch_up(hub, db, board)):
+            leases.call_off(db, tasks.c.device == number, tasks.c.state == "open")
+            leases.offer(db, order.operation, order.part, order.terms, number)
+        elif not is_released:
+            cause = f"board {number} is not held back from its champion"
+            raise Refusal(409, cause, "`autoosctl fleet status` says what its class waits for")
+        hub.note(db, who, f"offered board {number} its champion again", number)
 
 
 def status(hub: Hub, db: Connection, key: str) -> str:

@@ -15,11 +15,11 @@ from autoosd.bench.metrics import Shift
 from autoosd.errors import one_line
 from autoosd.fleet.hub import controls, desired, failures, keys, leases
 from autoosd.fleet.hub.database import Hub, Refusal
-from autoosd.fleet.hub.tables import classes, devices, tasks
+from autoosd.fleet.hub.tables import devices, tasks
 from autoosd.fleet.protocol import wire
 
 _THIS = devices.c.id == sa.bindparam("wanted")
-_BOARD = sa.select(devices, classes.c.desired).select_from(devices.outerjoin(classes)).where(_THIS)
+_BOARD = desired.BOARDS.where(_THIS)
 _UPDATE_BOARD = devices.update().where(_THIS)
 
 
@@ -160,16 +160,15 @@ def finish(hub: Hub, device: int, number: int, result: wire.Result) -> bool:
         metrics = _usable(result.metrics) if task.kind == "trial" else []
         leases.end(hub, db, result.but(lessons=[], metrics=metrics), this)
         _update(db, device, lease=None)
-        if task.kind != "trial" and result.outcome == "done":
+        if result.outcome == "failed":
+            failures.follow_up(hub, db, task, result)
+        elif task.kind != "trial" and result.outcome == "done":
             # Its next heartbeat says the same. Until then it must not pass for stock.
             _update(db, device, rollout=terms.rollout, running=bool(terms.rollout), held_back="")
-        elif task.kind == "rollout" and result.outcome == "declined" and task.state == "leased":
-            if _board(db, device).rollout != terms.rollout:
-                _update(
-                    db, device, held_back=f"it declines rollout {terms.rollout}: {result.cause}"
-                )
-        elif result.outcome == "failed":
-            failures.follow_up(hub, db, task, result)
+        elif (task.kind, task.state, result.outcome) == ("rollout", "leased", "declined"):
+            lacks_it = devices.c.rollout.is_distinct_from(terms.rollout)
+            why = f"it declines rollout {terms.rollout}: {result.cause}"
+            db.execute(_UPDATE_BOARD.where(lacks_it), {"wanted": device, "held_back": why})
     return True
 
 

@@ -35,7 +35,9 @@ class Enrolment(Model):
 def stored(state_dir: Path) -> Document[Enrolment]:
     """Return the file that holds the enrolment, which only its owner can read."""
     # Version 1 only lacks `retired`.
-    return Document(state_dir / "enrolment.json", Enrolment, True, migrations=[lambda _: None])
+    return Document(
+        state_dir / "enrolment.json", Enrolment, private=True, migrations=[lambda _: None]
+    )
 
 
 def _machine_id() -> str:

@@ -108,7 +108,7 @@ def _rollout(old: Record) -> Record:
     changes = [Change.load(change) for change in old["changes"]]
     costs = {"defences": lowered_defences(changes, {}), "features": given_up(changes)}
     waves = [{"started": old["started"], "planned": 3**n} for n in range(old["wave"] + 1)]
-    return old | {"costs": costs, "waves": waves}
+    return old | {"costs": costs, "waves": waves, "checked": old["soaking_since"] or 0}
 
 
 def _campaign(old: Record) -> Record:
