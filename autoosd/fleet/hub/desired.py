@@ -103,7 +103,7 @@ def retry(hub: Hub, who: str, number: int) -> None:
         hub.note(db, who, f"offered board {number} its champion again", number)
 
 
-def status(hub: Hub, db: Connection, key: str) -> str:
+def status(db: Connection, key: str) -> str:
     """Say what keeps a class's boards from its desired state, or return "" if nothing does."""
     if operations.live(db, "rollout", key):
         return ""  # the rollout says what it waits for

@@ -151,7 +151,7 @@ def overview(hub: Hub, db: Connection) -> Row:
         },
         "building": unfinished_builds(db),
         "classes": [
-            {**row, "waiting": desired.status(hub, db, row["id"])}
+            {**row, "waiting": desired.status(db, row["id"])}
             for row in db.execute(by_class.where(enrolled).order_by(classes.c.id)).mappings().all()
         ],
         "campaigns": [

@@ -63,7 +63,7 @@ def _class(visit: Visit, key: str) -> Response:
             **fleet_state(db),
             own=own,
             total=boards.counts(hub, db, own.id)[own.id],
-            waiting=desired.status(hub, db, own.id),
+            waiting=desired.status(db, own.id),
             desired=own.desired and progress.rollout(hub, db, own.desired),
             found_in=progress.last_with_champion(hub, db, own.id),
             under_way=progress.listed(hub, db, _IS_LIVE, tables.operations.c.board_class == own.id),
