@@ -60,6 +60,7 @@ PAGES = [
     "/classes/KEY/rollout",
     "/classes/KEY/rollback",
 ]
+AFTERWARDS = "/classes/KEY afterwards"  # it then counts the boards that lack the champion
 BACKENDS = sa.text(
     "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
     " AND backend_type = 'client backend' AND pid != pg_backend_pid()"
@@ -99,6 +100,12 @@ def populate(hub, size):
         entries = [{"time": 0, "who": "join", "what": "enrolled", "device": n} for n in boards]
         db.execute(tables.audit.insert(), entries)
     return fleet.board_class
+
+
+def finish_rollout(hub):
+    with hub.transaction() as db:
+        db.execute(tables.operations.update().values(status="finished"))
+        db.execute(tables.classes.update().values(desired=2))
 
 
 def serve(listener, folder, database, now):
@@ -167,8 +174,11 @@ def main():
     with ExitStack() as running:
         make = running.enter_context(postgresql_server()) if arguments.postgresql else str
         hubs = [running.enter_context(served(size, make())) for size in SIZES]
-        for page in PAGES:
-            processor, wall = measure(page, hubs)
+        for page in [*PAGES, AFTERWARDS]:
+            if page == AFTERWARDS:
+                for each in hubs:
+                    finish_rollout(each.hub)
+            processor, wall = measure(page.split()[0], hubs)
             rows.append([page])
             for few, many in (processor, wall):
                 rows[-1] += ["", f"{few:.1f}", f"{many:.1f}", f"{many / few:.2f}"]
