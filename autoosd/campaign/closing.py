@@ -30,7 +30,8 @@ def close(store: Store, board: Board, settings: Settings, campaign: Campaign) ->
     leave(store, campaign, campaign.status, campaign.note)
     result = "no champion"
     if best:
-        result = f"trial {best.id} is champion, {best.observation.against_stock}"
+        assert best.observation.against_stock
+        result = f"trial {best.id} is champion, at {best.observation.against_stock.in_percent}"
     message = f"campaign {campaign.id} {campaign.status}: {campaign.note}; {result}"
     if campaign.status == "failed":
         notices.post(store.directory, "attention", message)

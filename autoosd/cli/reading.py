@@ -9,7 +9,7 @@ from autoosd.build.kconfig import config as configs
 from autoosd.change import BUILD, Change
 from autoosd.cli.output import Reply, table
 from autoosd.cli.state import open_store
-from autoosd.errors import InputError
+from autoosd.errors import InputError, one_line
 from autoosd.knobs.kinds import at_stage
 from autoosd.machine import features
 from autoosd.trial import wording
@@ -159,6 +159,7 @@ def show(arguments: Namespace) -> Reply:
         and table(
             [["TURN" if trial.live else "BOOT", "KERNEL", "STATE", "SCORE OR CAUSE"], *boots]
         ),
+        seen.profile and "\n".join(["Its profile:", *map(one_line, seen.profile.summary())]),
         *(_evidence_text(number, evidence) for number, evidence in left.items()),
     ]
     data = trial_data(trial) | {
