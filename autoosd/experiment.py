@@ -135,7 +135,7 @@ class Observation(Frozen):
     inert: list[str] = []  # assignments that can have no effect in its kernel
     culprits: list[str] = []  # assignments that its runner has found to fail
     refunded: bool = False  # it was never tried, so the budget is not charged
-    metrics: list[Shift] = []  # against stock; a hub has none
+    metrics: list[Shift] = []  # against stock
     profile: WorkloadProfile | None = None  # of a candidate that was confirmed
 
 

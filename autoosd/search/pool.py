@@ -1,15 +1,19 @@
 """One verdict from several boards. Each gives ratios against itself, so its own speed cancels."""
 
+import itertools
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
+from autoosd.bench.metrics import Shift
 from autoosd.bench.student import critical_value
 from autoosd.bench.verdict import CONFIDENCE, Comparison
 
 Ratios = Mapping[int, Sequence[float]]  # by board: one for each boot of the candidate
 _ENOUGH_BOARDS = 5
 _LEAST_UNITS = 3
+_LARGEST_VALUE = 1e100  # of a board's metric; a larger one could overflow a sum
 
 
 def _logs(ratios: Ratios) -> list[list[float]]:
@@ -61,3 +65,25 @@ def pool(ratios: Ratios, margin_percent: float, confidence: float = CONFIDENCE) 
     elif centre > max(margin, half) and rest and rest[0] > rest[1]:
         result.verdict = "better"
     return result
+
+
+def metrics(boards: Iterable[Sequence[Shift]]) -> list[Shift]:
+    """Return how each metric has moved on all these boards, with its interval over the boards."""
+    by_name = defaultdict[str, list[Shift]](list)
+    for shift in itertools.chain.from_iterable(boards):
+        if max(abs(shift.old), abs(shift.new), shift.ratio or 0) < _LARGEST_VALUE:
+            by_name[shift.name].append(shift)
+    return [_pooled(shifts) for shifts in by_name.values()]
+
+
+def _pooled(shifts: Sequence[Shift]) -> Shift:
+    old, new = statistics.fmean(s.old for s in shifts), statistics.fmean(s.new for s in shifts)
+    pooled = shifts[0].but(old=old, new=new, ratio=None, low=None, high=None)
+    logs = [math.log(shift.ratio) for shift in shifts if shift.ratio and shift.ratio > 0]
+    if len(logs) == len(shifts):
+        pooled.ratio = math.exp(statistics.fmean(logs))
+    if pooled.ratio and len(logs) > 1:
+        error = statistics.stdev(logs) / math.sqrt(len(logs))
+        factor = math.exp(min(critical_value(CONFIDENCE, len(logs) - 1) * error, 100))
+        pooled.low, pooled.high = pooled.ratio / factor, pooled.ratio * factor
+    return pooled

@@ -138,7 +138,8 @@ def test_a_campaign_a_rollout_and_one_that_fails_on_its_canary(hub, stations, mo
     assert (campaign["champion"], [trial["boards"] for trial in campaign["trials"]]) == (2, [3, 3])
     assert len(sent) == 2 * len(set(sent)) == 12
     with hub.transaction() as db:
-        assert all(result.metrics for _, result in leases.results(db))
+        metric = campaigns.latest_champion(hub, db, campaign["class"])[2].observation.metrics[0]
+    assert metric.low < metric.ratio == pytest.approx(1.1, abs=0.02)
     assert roll_out(hub, stations)["status"] == "finished"
     assert all(station.board.promoted and "psi=0" in station.board.words for station in stations)
 

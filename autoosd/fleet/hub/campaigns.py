@@ -162,6 +162,7 @@ def _screen(trial: Trial, done: Mapping[int, wire.Result], margin_percent: float
 def _judge(trial: Trial, done: Mapping[int, wire.Result], margin_percent: float) -> None:
     if trial.experiment.purpose != "point":
         trial.observe(profile=next((r.profile for r in done.values() if r.profile), None))
+        trial.observe(metrics=pool.metrics(result.metrics for result in done.values()))
     if trial.experiment.is_screened:
         _screen(trial, done, margin_percent)
         trial.end("measured")

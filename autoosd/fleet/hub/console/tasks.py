@@ -1,8 +1,6 @@
 """What boards have done for campaigns and rollouts, as the pages list it."""
 
-import math
 import statistics
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,14 +9,13 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from autoosd.bench.metrics import Shift
-from autoosd.bench.student import critical_value
-from autoosd.bench.verdict import CONFIDENCE
+from autoosd.fleet.hub import leases
 from autoosd.fleet.hub.console import paging
 from autoosd.fleet.hub.console.paging import Page
 from autoosd.fleet.hub.tables import devices, tasks
 from autoosd.fleet.protocol import wire
+from autoosd.search import pool
 
-_LARGEST_VALUE = 1e100  # of a board's metric; a larger one could overflow a sum
 _WORST_FIRST = ("failed", "declined", "void", "done")
 _TASKS = sa.select(
     *(column for column in tasks.c if column.name != "terms"), devices.c.name
@@ -98,22 +95,4 @@ def parts_of(db: Connection, operation: int, parts: Sequence[int]) -> list[int]:
 def pooled_metrics(db: Connection, campaign: int, trial: int) -> list[Shift]:
     """Return how each metric moved in a trial. The interval is over the boards' own ratios."""
     done = (tasks.c.operation == campaign, tasks.c.part == trial, tasks.c.outcome == "done")
-    by_name: dict[str, list[Shift]] = defaultdict(list)
-    for text in db.scalars(sa.select(tasks.c.result).where(*done).order_by(tasks.c.id)):
-        for shift in wire.Result.load_json(text).metrics:
-            if max(abs(shift.old), abs(shift.new), abs(shift.ratio or 0)) < _LARGEST_VALUE:
-                by_name[shift.name].append(shift)
-    return [_pooled(shifts) for shifts in by_name.values()]
-
-
-def _pooled(shifts: Sequence[Shift]) -> Shift:
-    old, new = statistics.fmean(s.old for s in shifts), statistics.fmean(s.new for s in shifts)
-    pooled = shifts[0].but(old=old, new=new, ratio=None, low=None, high=None)
-    logs = [math.log(shift.ratio) for shift in shifts if shift.ratio and shift.ratio > 0]
-    if len(logs) == len(shifts):
-        pooled.ratio = math.exp(statistics.fmean(logs))
-    if pooled.ratio and len(logs) > 1:
-        error = statistics.stdev(logs) / math.sqrt(len(logs))
-        factor = math.exp(min(critical_value(CONFIDENCE, len(logs) - 1) * error, 100))
-        pooled.low, pooled.high = pooled.ratio / factor, pooled.ratio * factor
-    return pooled
+    return pool.metrics(result.metrics for _, result in leases.results(db, *done))
