@@ -60,6 +60,16 @@ def test_a_stepped_clock_neither_ends_nor_stretches_a_soak(hub, step):
     assert fleet.boards[1].taken
 
 
+def test_a_soak_outlasts_many_restarts_while_a_board_is_absent(hub):
+    fleet = in_first_soak(hub)
+    fleet.boards[1].silent = True
+    fleet.tick(4)
+    for _ in range(3):
+        fleet.restart_hub()
+        fleet.tick(5)
+    assert fleet.shown()["rollouts"][0]["status"] == "finished"
+
+
 def test_a_stepped_clock_expires_no_lease(hub):
     fleet = Fleet(hub, 2, builders=0, step=400)
     fleet.start_rollout(PSI, soak_seconds=0)

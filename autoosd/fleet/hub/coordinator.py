@@ -154,5 +154,7 @@ def _carried(record: Campaign, has_champion: bool) -> str:
     """Say what has come of carrying a champion over to a new stock kernel."""
     verdict = "still gains" if has_champion else "shows no gain"
     text = f"rollout {record.carries} {verdict} on this stock kernel"
+    if not has_champion and record.trials and (last := record.trials[-1]).outcome != "measured":
+        text = f"rollout {record.carries} could not be measured here: {last.observation.cause}"
     gone = (f"{refusal.change.setting} ({refusal.why})" for refusal in record.search.refused)
     return one_line(f"{text}, without {', '.join(gone)}" if record.search.refused else text, 2000)

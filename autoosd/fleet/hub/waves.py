@@ -79,12 +79,11 @@ class _Step:
         elif record.soaking_since is None:
             self._judge_wave()
         elif self._has_soaked():
-            record.soaking_since, record.waiting = None, ""
             if self.left:
                 planned = min(_GROWTH ** (record.wave + 1), len(self.left))
-                record.wave += 1
                 record.waves.append(Wave(started=self.hearing.now, planned=planned))
-            else:
+                record.wave, record.soaking_since, record.waiting = record.wave + 1, None, ""
+            elif not self.may_come:
                 status = "finished"
         if status != "active":
             self._end(status)
@@ -144,16 +143,12 @@ class _Step:
             name = leases.board(db, retries[0].device or 0)
             record.waiting = f"it has failed once on {name}, which tries it again"
         elif busy and self.wave.repeats:
-            record.waiting = (
-                f"the result is unclear, so it is measured again on {_boards(len(busy))}"
-            )
+            record.waiting = f"the result is unclear, and is measured again on {_boards(len(busy))}"
         elif busy:
             record.waiting = f"it is being measured on {_boards(len(busy))}"
         elif missing:
-            record.waiting = (
-                f"it needs {_boards(missing)} that the caps and their own settings let reboot"
-            )
-        elif self.may_come and not self.left:
+            record.waiting = f"it needs {_boards(missing)} with room under the caps, free to reboot"
+        elif self.may_come and not self.left and record.soaking_since is None:
             record.waiting = f"the hub has not yet heard from {_boards(len(self.may_come))}"
         else:
             return False
@@ -181,10 +176,8 @@ class _Step:
         decision = wave_verdict.decide(latest, margin, wave.repeats) if latest else "pass"
         if wave.gain and decision == "turn back":
             where = f"in wave {record.wave}" if record.wave else "on its first board"
-            record.gain, record.note = (
-                wave.gain,
-                f"it scores {wave.gain.ratio:.3f} of stock {where}",
-            )
+            record.note = f"it scores {wave.gain.ratio:.3f} of stock {where}"
+            record.gain = wave.gain
         elif wave_verdict.is_slower(everywhere, margin) and len(everywhere) > len(latest):
             record.note = f"it scores {record.gain.ratio:.3f} of stock"
         elif decision == "unclear":
