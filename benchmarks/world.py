@@ -23,7 +23,7 @@ from benchmarks import world_relay
 from benchmarks.running import exit_with, say
 
 EPISODES = Path(__file__).with_name("episodes")
-PLAN = Plan(cmdline="mitigations=off")  # they only slow an emulator down
+PLAN = Plan(cmdline="mitigations=off norandmaps init_on_alloc=0")  # these speed an emulator up
 # Debian 12 was released with bubblewrap 0.8, which cannot mount an overlay itself.
 SET_UP = r"""
 apt-get -qq install --no-install-recommends bubblewrap/bookworm strace shfmt sudo curl iproute2 \
@@ -39,6 +39,7 @@ done >Packages
 rm -rf /etc/apt/sources.list.d/* /var/lib/apt/lists/*
 echo 'deb [trusted=yes] file:/var/local/repository ./' >/etc/apt/sources.list
 apt-get -qq update
+rm /etc/ssl/certs/*  # each would be in every snapshot
 groupadd web
 for user in ada bo; do useradd --create-home --shell /bin/bash --groups web $user; done
 echo 'ada ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/ada
@@ -70,7 +71,7 @@ def record(lab, script, path):
     """Run one episode in a fresh boot, whose writes to the disk are thrown away."""
     kind, (number, user, *_) = script.parent.name, script.name.split("-")
     options = [f"--watch={folder}" for folder in WATCHED[kind]]
-    options += ["--predictor=combined"] * (kind == "everyday")
+    options += ["--predictor=combined", "--time-limit=300"] * (kind == "everyday")
     # Starting bpftrace takes an emulated guest minutes, so only one episode is traced.
     options += ["--no-trace"] * ((kind, number) != ("basic", "01"))
     with lab.powered(PLAN, say, counted=False, throwaway=path.parent) as guest:

@@ -73,6 +73,7 @@ class Shadow:
     traced: bool = True
     rehearsers: Sequence[str] = ()  # the predictors that rehearse each line of a script
     limits: Limits = field(default_factory=Limits)
+    _cache: snapshot.Cache = field(default_factory=snapshot.Cache)
 
     def record(self, script: Sequence[str] | None, author: str) -> Iterator[Step]:
         """Yield a step for each command that a person types, or for each line of `script`."""
@@ -178,7 +179,7 @@ class Shadow:
         while self._is_at_work() and time.monotonic() < deadline and not self._events.waiting():
             time.sleep(SETTLES_AFTER)
         try:
-            taken = snapshot.take(self.watch, self.hashes, self._shell.pid)
+            taken = snapshot.take(self.watch, self.hashes, self._shell.pid, self._cache)
         except (OSError, KeyError):
             if process.await_end(self._shell, 0) is None:
                 raise

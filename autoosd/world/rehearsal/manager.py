@@ -1,6 +1,7 @@
 """Runs a service's commands in the sandbox, as systemd would run them on the real machine."""
 
 import signal
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ class CopyManager:
     sandbox: Sandbox
     state: Callable[[], State]
     deadline: Callable[[], float]
+    lock: threading.Lock  # on the state; whoever calls this manager holds it
     started: dict[str, set[int]] = field(default_factory=dict)  # process IDs, by service
 
     def describe(self, name: str) -> Service | None:
@@ -37,7 +39,12 @@ class CopyManager:
         )
 
     def _succeeds(self, child: Child) -> bool:
-        if (status := child.wait(max(self.deadline() - time.monotonic(), 0))) is None:
+        self.lock.release()  # the program may run systemctl itself
+        try:
+            status = child.wait(max(self.deadline() - time.monotonic(), 0))
+        finally:
+            self.lock.acquire()
+        if status is None:
             raise Unsure("a service's command was not seen to end")
         return status == 0
 

@@ -97,7 +97,7 @@ class StandIns:
     @cached_property
     def manager(self) -> CopyManager:
         """Runs the services that are started in this sandbox."""
-        return CopyManager(self.sandbox, lambda: self.state, lambda: self.deadline)
+        return CopyManager(self.sandbox, lambda: self.state, lambda: self.deadline, self._lock)
 
     @property
     def _user(self) -> User:
