@@ -4,6 +4,7 @@ import errno
 import hashlib
 import os
 import stat
+import time
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Literal
@@ -14,6 +15,7 @@ from autoosd.schema import Model
 FileType = Literal["file", "dir", "link", "other"]
 MOST_FILES = 1_000_000
 _LARGEST_HASHED = 64 << 20
+_COARSEST_TIME = 2  # seconds, on FAT
 _TYPES: dict[int, FileType] = {stat.S_IFREG: "file", stat.S_IFDIR: "dir", stat.S_IFLNK: "link"}
 
 
@@ -29,6 +31,9 @@ class File(Model):
     target: str | None = None
     inode: str | None = None  # only where it has several names
     acl: bool = False  # its mode does not tell who may do what
+
+
+Cache = dict[str, tuple[tuple[int, int], File]]  # by path, with its inode number and ctime
 
 
 def digest(data: bytes) -> str:
@@ -71,7 +76,20 @@ def describe(path: str, hashes: bool) -> File:
     )
 
 
-def read(folders: Sequence[str], hashes: bool, unknown: dict[str, str]) -> dict[str, File]:
+def _cached(path: str, hashes: bool, cache: Cache) -> File:
+    status = os.lstat(path)
+    stamp = status.st_ino, status.st_ctime_ns
+    if path in cache and cache[path][0] == stamp:
+        return cache[path][1]
+    file = describe(path, hashes)
+    if time.time() - status.st_ctime > _COARSEST_TIME:  # or it may change within the same tick
+        cache[path] = stamp, file
+    return file
+
+
+def read(
+    folders: Sequence[str], hashes: bool, unknown: dict[str, str], cache: Cache | None = None
+) -> dict[str, File]:
     """Describe everything under these folders, and the folders above them, by path.
 
     What cannot be read goes into `unknown`. What has vanished meanwhile is simply gone.
@@ -80,7 +98,7 @@ def read(folders: Sequence[str], hashes: bool, unknown: dict[str, str]) -> dict[
 
     def note(path: str) -> bool:
         try:
-            found[path] = describe(path, hashes)
+            found[path] = describe(path, hashes) if cache is None else _cached(path, hashes, cache)
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EINVAL):
                 unknown[f"file:{path}"] = unknown[f"file:{path}/*"] = f"{error.strerror}"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -70,14 +71,37 @@ def for_forecasts() -> Snapshot:
     return whole.but(entries=lasting().entries | extra)
 
 
-def take(watch: Sequence[Path] = (), hashes: bool = False, shell: int | None = None) -> Snapshot:
+@dataclass
+class Cache:
+    """What one snapshot keeps for the next, if that has the same options."""
+
+    files: filetree.Cache = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    needed_by: system.NeededBy = field(default_factory=dict)  # for those units
+
+
+def _units(needed_by: system.NeededBy, cache: Cache) -> Iterable[tuple[str, str]]:
+    """Read the units. Asking what depends on each is slow, so that is done only after a change."""
+    if not cache.units or dict(system.units(False)) != cache.units:
+        cache.needed_by = {}
+        cache.units = dict(system.units(False, cache.needed_by))
+    needed_by |= cache.needed_by
+    return cache.units.items()
+
+
+def take(
+    watch: Sequence[Path] = (),
+    hashes: bool = False,
+    shell: int | None = None,
+    cache: Cache | None = None,
+) -> Snapshot:
     """Take a full snapshot, with the user of the process `shell`; by default, of this one.
 
     A part that cannot be read is noted in `unknown`.
     """
     taken = Snapshot(kernel=kernel.release(), boot_id=kernel.boot_id(), hashed=hashes)
     parts: dict[str, Callable[[], Iterable[tuple[str, str]]]] = {
-        "unit": lambda: system.units(False, taken.needed_by),
+        "unit": lambda: _units(taken.needed_by, cache or Cache()),
         "mount": lambda: system.mounts(False),
         "port": lambda: system.ports(False),
         "link address route": lambda: system.network(False, taken.needed_by),
@@ -93,6 +117,8 @@ def take(watch: Sequence[Path] = (), hashes: bool = False, shell: int | None = N
             taken.unknown |= {f"{kind}:*": explain(error).cause for kind in kinds.split()}
     taken.user = running.user_of(shell or os.getpid())
     taken.watched = sorted({os.path.realpath(folder) for folder in watch})
-    taken.files = filetree.read(taken.watched, hashes, taken.unknown)
+    taken.files = filetree.read(
+        taken.watched, hashes, taken.unknown, cache.files if cache else None
+    )
     taken.processes = running.read(taken.user.pid, taken.files, taken.unknown)
     return taken

@@ -41,6 +41,9 @@ def units(lasting: bool, needed_by: NeededBy | None = None) -> Entries:
         services = {
             n: s for n, s in services.items() if s == "running" and not n.startswith(_SESSION_UNITS)
         }
+    elif needed_by is None:
+        yield from ((f"unit:{name}", state) for name, state in services.items())
+        return
     ties = ("RequiredBy", *(() if lasting else ("BoundBy", "ConsistsOf", "TriggeredBy")))
     for unit in systemd.unit_properties(list(services), "Id", "WantedBy", *ties):
         entry, tied = f"unit:{unit['Id']}", " ".join(unit.get(tie, "") for tie in ties).split()

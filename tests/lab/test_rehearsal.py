@@ -34,10 +34,12 @@ from autoosd.cli.main import main
 from autoosd.machine import snapshot
 from autoosd.world import facts
 
+cache = snapshot.Cache()
+
 def state():
     with open("/dev/vda", "rb", 0) as disk:
         start = disk.read(1024).hex()
-    taken = snapshot.take([Path(name) for name in ("/etc", "/srv", "/home")], hashes=True)
+    taken = snapshot.take([Path(name) for name in ("/etc", "/srv", "/home")], True, cache=cache)
     modes = [os.stat(name).st_mode for name in ("/dev/null", "/proc/cpuinfo")]
     free = os.statvfs("/").f_bavail * os.statvfs("/").f_frsize
     return taken, [start, modes, taken.boot_id, [p.pid for p in taken.processes]], free
@@ -89,6 +91,21 @@ def test_destructive_commands_change_nothing(guest):
         assert (reply["verdict"], shown in json.dumps(reply)) == (verdict, True), command
         assert "changes" in reply["alone"], command  # and no error
     assert {"file:/etc/control", "sysctl:vm.swappiness", "unit:cron.service"} <= set(control)
+
+
+@pytest.mark.long
+def test_a_service_is_started_from_the_unit_file_in_the_copy(guest):
+    unit = "[Service]\\nUser=bo\\nExecStart=/usr/bin/python3 -m http.server -b 127.0.0.1 8080\\n"
+    command = f"printf '{unit}' | sudo tee /etc/systemd/system/web.service"
+    command += "; sudo systemctl start web && sudo systemctl disable --now cron"
+    words = ["world", "predict", "--json", "--predictor=combined", "--user=ada", "--time-limit=120"]
+    shell(guest, "systemctl start cron")
+    reply = json.loads(guest.run("autoosctl", *words, command).output)
+    said = {claim["entry"]: claim["new"] for claim in reply["changes"]}
+    assert (reply["unknown"], reply["status"]) == ([], 0), reply["unknown"]
+    assert (said["unit:web.service"], said["port:tcp:8080"]) == ("running", "listening")
+    assert said["file:/etc/systemd/system/multi-user.target.wants/cron.service"] is None
+    assert (said["unit:cron.service"], shell(guest, "systemctl is-active cron")) == (None, "active")
 
 
 @pytest.mark.long

@@ -63,6 +63,19 @@ def test_what_cannot_be_read_is_unknown_and_what_has_vanished_is_gone(work, monk
     assert on_files(change.dump() for change in facts.differences(before, after)) == []
 
 
+def test_a_cached_snapshot_sees_a_change_that_keeps_the_size_and_the_time(work, monkeypatch):
+    monkeypatch.setattr(filetree, "_COARSEST_TIME", 0)
+    (file := work / "a").write_text("one")
+    cache, old = snapshot.Cache(), file.stat()
+    before = snapshot.take([work], True, cache=cache)
+    assert snapshot.take([work], True, cache=cache).files[str(file)] is before.files[str(file)]
+    while file.stat().st_ctime_ns == old.st_ctime_ns:
+        file.write_text("two")
+    os.utime(file, ns=(old.st_atime_ns, old.st_mtime_ns))
+    after = snapshot.take([work], True, cache=cache)
+    assert after.files[str(file)].hash == filetree.digest(b"two")
+
+
 # The kill comes last: someone else's sleep would put all that follows it in doubt.
 SCRIPT = """mkdir site && cd site
 umask 027
