@@ -96,7 +96,7 @@ def having(knob, value):
         (having("cmdline:a", "b init=/bin/sh"), "no plain boot parameter"),
         (having("sysctl:vm.dirty_writeback_centisecs", "0"), "it risks data"),
         (having("sysfs:../etc/passwd", "x"), "which is not allowed"),
-        (having("CONFIG_STRICT_KERNEL_RWX", "n"), "a defence"),
+        (having("CONFIG_STRICT_KERNEL_RWX", "n"), "security.trade"),
         (having("bios:turbo", "1"), "is no knob"),
     ],
 )
