@@ -4,13 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from autoosd.agent import outcomes
+from autoosd.agent import outcomes, plans
 from autoosd.agent.advisor import Judge, SearchContext
 from autoosd.agent.catalog_advisor import ranked
 from autoosd.agent.llm.question import LlmClient, tokens
 from autoosd.agent.submission import words
 from autoosd.agent.text import Published, filtered, fit
 from autoosd.change import BOOT, BUILD, RUNTIME
+from autoosd.knobs.gate import UNDONE
 from autoosd.knobs.kinds import kind_of
 from autoosd.settings import LlmSettings
 
@@ -118,11 +119,16 @@ def _catalog(context: SearchContext) -> Iterator[str]:
     moves = [(entry, context.open_move(entry)) for entry in ranked(context)]
     # Of a symbol and a boot parameter that do the same, the cheaper is enough.
     found = [(entry, move) for entry, move in moves if move and context.cheapest(move) is move]
-    if not found:
+    # Only olddefconfig shows that a symbol would take along something that must stay.
+    offs = [
+        m for entry, m in found if m.is_symbol and m.new == "n" and entry.serves(context.objective)
+    ]
+    barred = {r.change.knob for r in plans.admit(context, offs).refused if r.why != UNDONE}
+    if not (found := [(entry, move) for entry, move in found if move.knob not in barred]):
         return
     yield Published(
         "A default plan to edit and to add to: guesses that are still open here, the best first. "
-        "None has been measured here, and `check` may refuse one for what it drags along."
+        "None has been measured here."
     )
     serving = [(entry, move) for entry, move in found if entry.serves(context.objective)]
     for entry, move in serving[:_EXPLAINED_ENTRIES]:

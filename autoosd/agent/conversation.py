@@ -38,6 +38,7 @@ _LONGEST_BRIEF, _LONGEST_RESULTS = 8000, 4500
 _SUBMISSION_TOKENS = 2500  # kept free, for a submission and the objections to it
 _REPLY_TOKENS = 4096  # kept free in the window
 _SLACK = 500  # for the remark, and for an estimate that is too low
+_ONCE_MORE = "Submit no experiments to accept the rest as it is, or else all of them once more."
 _HINT = 'see `autoosctl exchanges`; for a small model, set llm.method = "walk"'
 
 
@@ -178,9 +179,10 @@ class Conversation:
                 self.client.clean(f"nothing passes. {' '.join(submission.objections)}"[:4000])
             )
         is_second = any(c.tool == SUBMIT for turn in transcript.turns[:-1] for c in turn.calls)
-        transcript.submitted = call.arguments
+        if submission.advice.plans or transcript.submitted is None:
+            transcript.submitted = call.arguments
         transcript.ended = not submission.objections or is_second
-        return [*submission.objections, "Submit all the experiments once more. That will be final."]
+        return [*submission.objections, _ONCE_MORE]
 
     def _reply(self, turn: Turn, results: list[list[str]]) -> None:
         """Cut the results to what the next request can bear, and tell if it will be the last."""

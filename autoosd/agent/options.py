@@ -19,8 +19,9 @@ from autoosd.knobs.kinds import kind_of
 MOST_NAMES = 150
 _MOST_MATCHES, _MOST_EXPLAINED = 30, 12
 _PATTERN = re.compile(r"[\w:./*@+-]{2,160}", re.ASCII)
+_SYMBOL = re.compile(r"[A-Z0-9_]{2,80}")
 _COMMON_VALUES = ("0", "1", "off")  # to find what locks a knob whose values are not known
-_OPEN = "may change"
+_OPEN = "is not locked"
 _FIXED = "follows from other symbols"
 
 
@@ -37,6 +38,9 @@ class Options:
         for pattern in (each.partition("=")[0].strip() for each in patterns):
             if name := self._named(pattern):
                 names[name] = True
+                continue
+            if _SYMBOL.fullmatch(pattern):  # it may be hidden by what it depends on
+                names[SYMBOL_PREFIX + pattern.removeprefix(SYMBOL_PREFIX)] = True
                 continue
             found = self._matching(pattern)
             if len(found) > _MOST_MATCHES:
@@ -76,9 +80,10 @@ class Options:
         if "*" in shown:
             return f"No knob that can be set matches {shown}."
         if shown.isupper():
-            return f"{shown} does not exist, or what it depends on is off."
-        others = [name for name in self.context.knobs if not name.startswith(SYMBOL_PREFIX)]
-        close = difflib.get_close_matches(shown, others, n=2, cutoff=0.8)
+            return f"{shown} is not known."
+        others = {name.partition(":")[2]: name for name in self.context.knobs if ":" in name}
+        alike = difflib.get_close_matches(shown.split(":", 1)[-1], others, n=2, cutoff=0.8)
+        close = [others[name] for name in alike]
         return f"{shown} is no knob here." + (f" There is {' and '.join(close)}." if close else "")
 
     def _overview(self, names: Sequence[str]) -> Iterator[str]:
@@ -149,7 +154,7 @@ class Options:
         objections = {move.new: why for move in moves if (why := rules.objection(move))}
         if not objections:
             lowers = moves and all(rules.policy.classify(move) == "defence" for move in moves)
-            return "may change, and lowers a traded defence" if lowers else _OPEN
+            return "is not locked, and lowers a traded defence" if lowers else _OPEN
         which = (
             "is locked" if len(objections) == len(moves) else f"may not be {'|'.join(objections)}"
         )

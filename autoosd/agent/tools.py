@@ -20,7 +20,6 @@ from autoosd.machine.profile import WorkloadProfile
 _LOG_LINES = 30
 _MOST_SIDE_EFFECTS, _MOST_UNDONE = 30, 8
 _CLASSES = {
-    "feature": "loses a feature",
     "defence": "lowers a defence",
     "unclassified": "is unclassified",
 }
@@ -60,7 +59,7 @@ class Toolbox:
         context, reader = self.context, Reader(self.context.knobs)
         wanted, notes = reader.submission(arguments)
         passed: list[Plan] = []
-        refused, objections, builds = [], list(reader.complaints), 0
+        refused, objections, builds = [], list(dict.fromkeys(reader.complaints)), 0
         for number, plan in enumerate(wanted, 1):
             checked = plans.check(context, plan)
             refused += checked.refused

@@ -109,7 +109,7 @@ class Excerpts:
                 yield from found
             else:
                 pattern = rf"\b{literal}\b" if is_name else literal
-                yield from self._uses(self._grep(pattern, places, _READABLE[:5]))
+                yield from self._uses(self._grep(pattern, places, _READABLE))
         except process.ProgramError:
             yield "The search took too long. Name a smaller folder."
 

@@ -110,9 +110,10 @@ def test_without_tools_the_calls_are_made_in_json(connect, model, toy, refusals)
 @pytest.mark.parametrize(
     ("wanted", "expected"),
     [
-        (call("options", names=["hz_*"]), "may change:\n  HZ_100=n (a choice) HZ_250=y"),
+        (call("options", names=["hz_*"]), "is not locked:\n  HZ_100=n (a choice) HZ_250=y"),
         (call("options", names=["CONFIG_LOG_SHIFT"]), "LOG_SHIFT=24 (from 12 to 25)"),
         (call("options", names=["LOCALVERSION"]), "CONFIG_LOCALVERSION=(text) follows from"),
+        (call("options", names=["CFI_CLANG"]), "depends on CC_IS_CLANG"),
         (call("options", names=["NIC"]), "the device of [host]"),
         (call("options", names=["CANARY"]), "is locked, as it lowers a defence"),
         (call("options", names=["WATCHDOG"], help=True), "depends on PROFILING"),
@@ -123,7 +124,7 @@ def test_without_tools_the_calls_are_made_in_json(connect, model, toy, refusals)
         (call("check", changes=["CONFIG_PROFILING=n"]), "it would set CONFIG_WATCHDOG=n"),
         (call("check", changes=["CONFIG_HZ_100=y"]), "1 changes pass.\nThey also set: HZ_250=n"),
         (call("check", changes=["CONFIG_CFI_CLANG=y"]), "depends on CC_IS_CLANG"),
-        (call("check", changes=["CONFIG_INVENTED=y"]), "CONFIG_INVENTED does not exist"),
+        (call("check", changes=["CONFIG_INVENTED=y"]), "CONFIG_INVENTED is not known"),
         (call("check", changes=["vm.swappiness=999"]), "it takes from 0 to"),
         (call("profile", trials=[0]), "copy_page 9.0% <- wp_page_copy"),
         (call("profile", trials=[0, 1]), "% of kernel time in copy_page: 9 to 0"),
@@ -174,10 +175,22 @@ def test_the_workloads_commands_are_sent_only_on_request(connect, model, toy, se
     assert ("-P 16" in brief, "abc" in brief) == (send_workload, False)
 
 
-def test_a_submission_with_refusals_may_be_mended_once(connect, model, toy):
+def test_the_default_plan_has_nothing_that_the_gate_would_refuse(connect, model, toy):
+    connect([DONE]).advise(toy)
+    assert toy.open_move(entries()["CONFIG_PROFILING=n"])  # it takes the watchdog along
+    assert ("SCHEDSTATS=n" in said(model.requests[0]), "PROFILING" in said(model.requests[0])) == (
+        True,
+        False,
+    )
+
+
+@pytest.mark.parametrize("accepts", [True, False])
+def test_a_submission_with_refusals_may_be_mended_once(connect, model, toy, accepts):
     ruinous = experiment(["CONFIG_HZ_100=y", "CONFIG_WATCHDOG=n"], "CONFIG_PSI=n")
     builds = [submit(ruinous, experiment("CONFIG_SCHEDSTATS=n"))]
-    advice = connect([builds, builds]).advise(replace(toy, builds_left=1))
+    advice = connect([builds, [submit()] if accepts else builds]).advise(
+        replace(toy, builds_left=1)
+    )
     assert "CONFIG_HZ_100=y is refused: it stands or falls with" in said(model.requests[1])
     assert "Experiment 2: No build is left" in said(model.requests[1])
     assert (assignments(advice), len(advice.refused)) == ([["CONFIG_PSI=n"]], 2)

@@ -1,5 +1,7 @@
 """Conversations with llama.cpp's real server. A tiny model shows the wire, and no good advice.
 
+Build 7880 makes native calls with any model. Build 9222 needs one whose template has tools.
+
 AUTOOSD_TEST_GGUF=SmolLM2-360M-Instruct.gguf pytest -m long tests/agent/test_llama_server.py
 """
 
@@ -8,11 +10,12 @@ import os
 import socket
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import httpx
 import pytest
 
+from autoosd.agent.advisor import Advice
+from autoosd.agent.conversation import NotHeld
 from autoosd.agent.llm.client import Client
 from autoosd.agent.llm.ledger import Ledger
 from autoosd.agent.model import ModelAdvisor
@@ -30,7 +33,9 @@ def server():
         port = free.getsockname()[1]
     argv = ["llama-server", "--model", os.environ["AUTOOSD_TEST_GGUF"], "--port", str(port)]
     argv += ["--host", "127.0.0.1", "--ctx-size", "8192", "--threads", "1", "--parallel", "1"]
-    argv += ["--jinja", "--chat-template-file", Path(__file__).with_name("tools.jinja")]
+    argv += ["--jinja", "--repeat-penalty", "1.2"]  # or a tiny model never ends a list
+    # Much faster where the server was built for any x86-64 processor.
+    argv += ["--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32"]
     with process.started(argv, output=None) as child:
         while child.poll() is None:
             with suppress(httpx.TransportError):
@@ -50,7 +55,7 @@ def test_a_conversation_completes(server, toy, tmp_path, api, native_tools):
         model="tiny",
         method="conversation",
         native_tools=native_tools,
-        conversation_calls=4,
+        conversation_calls=3,
         temperature=0,
         reply_tokens=400,
         timeout_seconds=900,
@@ -58,9 +63,13 @@ def test_a_conversation_completes(server, toy, tmp_path, api, native_tools):
     client = Client.here(settings, tmp_path)
     try:
         advice = ModelAdvisor(settings, client).advise(toy)
+    except NotHeld as error:  # so small a model invents its knobs
+        advice = Advice([])
+        assert "nothing passes" in error.cause
     finally:
         exchanges = list(Ledger(tmp_path).exchanges())
         print(client.usage, *(x.answer or x.reply for x in exchanges), sep="\n")
+    print(advice)
     called = [call["tool"] for x in exchanges if x.answer for call in json.loads(x.answer)["calls"]]
     assert "submit" in called
     assert ("tools" in json.loads(exchanges[-1].request)) == native_tools
