@@ -396,20 +396,21 @@ class LlmSettings(Model):
 class Settings(Model):
     """All the settings, with a field for each table."""
 
-    campaign: CampaignSettings = CampaignSettings()
-    bench: BenchSettings = BenchSettings()
-    build: BuildSettings = BuildSettings()
+    # Checking the defaults would compile each table a second time, at every start.
+    campaign: CampaignSettings = CampaignSettings.trusted()
+    bench: BenchSettings = BenchSettings.trusted()
+    build: BuildSettings = BuildSettings.trusted()
     builder: BuilderSettings | None = None
-    fleet: FleetSettings = FleetSettings()
-    stock: StockSettings = StockSettings()
-    watchdog: WatchdogSettings = WatchdogSettings()
-    health: HealthSettings = HealthSettings()
-    manners: MannersSettings = MannersSettings()
-    champion: ChampionSettings = ChampionSettings()
-    updates: UpdatesSettings = UpdatesSettings()
-    signing: SigningSettings = SigningSettings()
-    monitor: MonitorSettings = MonitorSettings()
-    security: SecuritySettings = SecuritySettings()
+    fleet: FleetSettings = FleetSettings.trusted()
+    stock: StockSettings = StockSettings.trusted()
+    watchdog: WatchdogSettings = WatchdogSettings.trusted()
+    health: HealthSettings = HealthSettings.trusted()
+    manners: MannersSettings = MannersSettings.trusted()
+    champion: ChampionSettings = ChampionSettings.trusted()
+    updates: UpdatesSettings = UpdatesSettings.trusted()
+    signing: SigningSettings = SigningSettings.trusted()
+    monitor: MonitorSettings = MonitorSettings.trusted()
+    security: SecuritySettings = SecuritySettings.trusted()
     llm: LlmSettings | None = None
     workload: WorkloadSettings | None = None
 

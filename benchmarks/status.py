@@ -1,4 +1,4 @@
-"""What 10,000 stored trials add to `autoosctl status`, and what the daemon's code holds in memory.
+"""How quickly `autoosctl` answers, and what the daemon's code holds in memory.
 
 .venv/bin/python -m benchmarks.status
 """
@@ -46,16 +46,16 @@ def processor_seconds(*argv):
 
 
 def main():
-    seconds = {}
+    bare = processor_seconds("-c", "from pydantic import BaseModel")
+    seconds = {"--help": processor_seconds("-m", "autoosd.cli", "--help")}
     for count in (2, TRIALS):
         with tempfile.TemporaryDirectory() as folder:
             with redirect_stderr(io.StringIO()):
                 fill(Path(folder), count)
-            seconds[count] = processor_seconds("-m", "autoosd.cli", "status", "--state-dir", folder)
-    rows = [
-        [count, f"{taken:.2f}", f"{taken / seconds[2]:.2f}"] for count, taken in seconds.items()
-    ]
-    print(table([["TRIALS", "SECONDS", "RATIO"], *rows]))
+            status = ["-m", "autoosd.cli", "status", "--state-dir", folder]
+            seconds[f"status, with {count} trials stored"] = processor_seconds(*status)
+    rows = [[name, f"{taken:.2f}", f"{taken / bare:.2f}"] for name, taken in seconds.items()]
+    print(table([["AUTOOSCTL", "SECONDS", "AGAINST PYTHON WITH PYDANTIC"], *rows]))
     kib = int(subprocess.check_output([sys.executable, "-c", MEASURING]))
     print(f"\nThe daemon's code, with a health check's libraries: {kib * 1024 / 1e6:.0f} MB")
 

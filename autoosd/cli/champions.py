@@ -82,7 +82,7 @@ def history(arguments: Namespace) -> Reply:
         fate = (" " if entry["why"].startswith("by ") else ": ").join(
             filter(None, [entry["state"], entry["why"]])
         )
-        facts = (tuning.trial, tuning.measured_on, tuning.against_stock, day)
+        facts = (tuning.trial, tuning.measured_on, tuning.against_stock.in_percent, day)
         rows.append([*map(str, facts), _some(tuning.changes), fate])
     text = table(rows) if listed else "There has been no champion yet."
     return Reply({"champions": [entry for _, entry in listed]}, text)

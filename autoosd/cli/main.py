@@ -23,7 +23,7 @@ def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     arguments = argparse.Namespace(json="--json" in words, settings=None, state_dir=STATE_DIR)
     try:
-        make_parser().parse_args(words, arguments)
+        make_parser(words[0] if words else None).parse_args(words, arguments)
         module, function = arguments.handler.split(".")
         reply = getattr(importlib.import_module(f"autoosd.cli.{module}"), function)(arguments)
         if reply:

@@ -1,14 +1,12 @@
 """What a command answers, for a person and for a script."""
 
-import io
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len, set_cell_size
 
 from autoosd.errors import one_line
 
@@ -31,11 +29,10 @@ class Reply:
 
 def table(rows: Iterable[Sequence[object]]) -> str:
     """Lay rows out in columns. No cell is wrapped, so that a line can be searched and cut."""
-    grid, output = Table.grid(padding=(0, 2, 0, 0)), io.StringIO()
-    for row in rows:
-        grid.add_row(*(Text(one_line(str(cell), limit=_LONGEST_CELL)) for cell in row))
-    Console(file=output, width=100 * _LONGEST_CELL, color_system=None).print(grid)
-    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+    # Not a rich.table.Table, whose import is a tenth of the time that `status` takes.
+    cells = [[one_line(str(cell), limit=_LONGEST_CELL) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip_longest(*cells, fillvalue="")]
+    return "\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
 
 
 def duration(seconds: float) -> str:

@@ -159,10 +159,10 @@ class _Promoting:
             text = f"Trial {trial.id} is promoted, but its values were taken back: {failures[0]}"
             return Reply({}, text, ok=False)
         is_running |= now and promotion.live and self.running.on_stock
-        text = f"From the next boot on, the machine enters trial {trial.id}"
+        text = f"From the next boot on, the machine uses the changes of trial {trial.id}"
         if is_running:
-            text = f"The machine runs trial {trial.id}, and enters it in each later boot"
-        lines = [f"{text}: {trial.observation.against_stock}."]
+            text = f"The machine uses the changes of trial {trial.id}, now and in each later boot"
+        lines = [f"{text}. Its gain is {promotion.tuning.against_stock.in_percent}."]
         if now and not is_running:
             blocker = this_machine.board(self.settings).policy.blocker()
             waits = f"It waits to reboot, since {blocker.why}." if blocker else "It now reboots."

@@ -14,11 +14,10 @@ from autoosd.kexec.image import Kernel
 from autoosd.settings import Settings
 from autoosd.watchdog import binding, choice, deadline, feeder
 from autoosd.watchdog.chips import usable_chips
-from autoosd.watchdog.choice import CORE_HINT
 from autoosd.watchdog.deadline import Deadline
 from autoosd.watchdog.device import SYSFS, Device, find_device, is_loaded_module, lookup
 from autoosd.watchdog.drivers import IPMI
-from autoosd.watchdog.recipe import Recipe
+from autoosd.watchdog.recipe import CORE_HINT, Recipe
 
 _CORE = SYSFS / "module/watchdog"
 _PATIENCE_SECONDS = 60

@@ -8,10 +8,8 @@ from autoosd.host import process
 from autoosd.settings import Means, WatchdogSettings
 from autoosd.watchdog.chips import Chip
 from autoosd.watchdog.drivers import IPMI
-from autoosd.watchdog.recipe import BOOTS_IN_A_TIMEOUT, Recipe
+from autoosd.watchdog.recipe import ANOTHER_WATCHDOG, BOOTS_IN_A_TIMEOUT, CORE_HINT, Recipe
 
-CORE_HINT = "add watchdog.stop_on_reboot=0 to the stock command line, and reboot"
-ANOTHER_WATCHDOG = "only another watchdog can guard a jump; runtime values are tuned without one"
 _LEAST_TIMEOUT = 30
 
 

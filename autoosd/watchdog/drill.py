@@ -12,9 +12,8 @@ from typing import Any, Literal
 
 from autoosd.host.document import Document
 from autoosd.schema import Model
-from autoosd.watchdog.choice import ANOTHER_WATCHDOG, CORE_HINT
 from autoosd.watchdog.deadline import UNFED_TIMEOUTS
-from autoosd.watchdog.recipe import BOOTS_IN_A_TIMEOUT, Recipe
+from autoosd.watchdog.recipe import ANOTHER_WATCHDOG, BOOTS_IN_A_TIMEOUT, CORE_HINT, Recipe
 
 Stage = Literal["reset", "healthy", "after-probe", "before-probe", "passed", "failed"]
 # What each stage tests, in their order.

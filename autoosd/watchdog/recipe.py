@@ -12,6 +12,8 @@ from autoosd.host import files
 from autoosd.schema import Model
 from autoosd.settings import Means
 
+CORE_HINT = "add watchdog.stop_on_reboot=0 to the stock command line, and reboot"
+ANOTHER_WATCHDOG = "only another watchdog can guard a jump; runtime values are tuned without one"
 # A timeout leaves a boot more than twice the time that it needs, and allows one boot's time for
 # the end of the shutdown and the kexec. After the probe, those two are over.
 BOOTS_IN_A_TIMEOUT = 3.25

@@ -39,7 +39,7 @@ def test_the_shipped_settings_change_nothing_and_show_the_true_defaults(written,
 @pytest.mark.parametrize(
     ("name", "line"),
     [
-        ("autoosctl.8", "lab run Run a campaign on it"),
+        ("autoosctl.8", "lab run Run a campaign on the board"),
         ("autoosctl.8", "--format fragment|cmdline"),
         ("autoosd.toml.5", "timeout_seconds (default: 300) From 30 to 600."),
         ("autoos-hub.8", "--behind-proxy a proxy provides TLS"),

@@ -12,7 +12,9 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     # They may stand before or after the command, so none may bring a default of its own.
     shared: dict[str, Any] = {"default": argparse.SUPPRESS}
     parser.add_argument("--json", action="store_true", help="print one JSON document", **shared)
-    parser.add_argument("--settings", type=Path, metavar="FILE", help="read only this", **shared)
+    parser.add_argument(
+        "--settings", type=Path, metavar="FILE", help="use only this settings file", **shared
+    )
     parser.add_argument(
         "--state-dir", type=Path, metavar="DIR", help=f"default: {STATE_DIR}", **shared
     )

@@ -9,7 +9,9 @@ from autoosd.knobs.kinds import KINDS
 
 def add_commands(group: Any) -> None:
     """Add these commands to autoosctl's."""
-    report = command(group, "report", "reporting.report", "write the findings as one HTML file")
+    report = command(
+        group, "report", "reporting.report", "write a campaign's results as one HTML file"
+    )
     report.add_argument(
         "--out",
         type=Path,
@@ -17,7 +19,9 @@ def add_commands(group: Any) -> None:
         metavar="FILE",
         help="default: autoosd-report.html",
     )
-    export = command(group, "export", "reporting.export", "write the champion and the results")
+    export = command(
+        group, "export", "reporting.export", "write the champion's changes and the results to files"
+    )
     export.add_argument(
         "--out", type=Path, default="autoosd-export", metavar="DIR", help="default: autoosd-export"
     )
@@ -28,9 +32,7 @@ def add_commands(group: Any) -> None:
     )
     for parser in (report, export):
         parser.add_argument("--campaign", type=positive, metavar="N", help="default: the latest")
-    promote = command(
-        group, "promote", "promoting.promote", "have each later boot enter the champion"
-    )
+    promote = command(group, "promote", "promoting.promote", "use the champion at every boot")
     promote.add_argument("--approve", action="store_true", help="accept its unclassified changes")
     promote.add_argument("--trial", type=int, metavar="N", help="another proved trial")
     promote.add_argument(
@@ -40,8 +42,18 @@ def add_commands(group: Any) -> None:
     )
     command(group, "history", "champions.history", "list every champion, and what became of it")
     command(group, "verify", "champions.verify", "check that the promoted changes are in effect")
-    command(group, "reprove", "promoting.reprove", "try the promoted changes on today's kernel")
-    rollback = command(group, "rollback", "promoting.rollback", "return to stock for good")
+    command(
+        group,
+        "reprove",
+        "promoting.reprove",
+        "try the promoted changes on the present stock kernel",
+    )
+    rollback = command(
+        group,
+        "rollback",
+        "promoting.rollback",
+        "undo the promotion, and return to the stock kernel",
+    )
     rollback.add_argument("--no-reboot", action="store_true", help="leave a champion running")
     rollback.add_argument(
         "--previous", action="store_true", help="return to the champion before, and not to stock"

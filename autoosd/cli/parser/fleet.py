@@ -8,7 +8,7 @@ from autoosd.cli.parser.arguments import command, family, positive
 
 def add_commands(group: Any) -> None:
     """Add these commands to autoosctl's."""
-    fleet = family(group, "fleet", "many boards and their hub")
+    fleet = family(group, "fleet", "tune many boards through a hub")
     made = {
         name: command(fleet, name, f"fleet.{name}", summary)
         for name, summary in (

@@ -8,7 +8,9 @@ from autoosd.cli.parser.arguments import command, family
 
 def add_commands(group: Any) -> None:
     """Add these commands to autoosctl's."""
-    propose = command(group, "propose", "kernels.propose", "run one search; boots nothing")
+    propose = command(
+        group, "propose", "kernels.propose", "suggest changes to a config; boots nothing"
+    )
     review = command(group, "review", "kernels.review", "say what a config changes and risks")
     for parser in (propose, review):
         parser.add_argument("--source", type=Path, required=True, help="a kernel tree or tarball")

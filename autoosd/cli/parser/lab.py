@@ -9,12 +9,18 @@ from autoosd.settings import CACHE_DIR
 
 def add_commands(group: Any) -> None:
     """Add these commands to autoosctl's."""
-    lab = family(group, "lab", "a virtual board that runs the real daemon")
-    run = command(lab, "run", "lab.run", "run a campaign on it, or resume the unfinished one")
+    lab = family(group, "lab", "try autoosd on a virtual board")
+    run = command(
+        lab, "run", "lab.run", "run a campaign on the board, or resume the unfinished one"
+    )
     shell = command(lab, "shell", "lab.shell", "log in to a throwaway copy of the last run")
     clean = command(lab, "clean", "lab.clean", "delete the runs")
-    faults = command(lab, "faults", "lab.faults", "break it in many ways, and see it recover")
-    cuts = command(lab, "power-cuts", "lab.power_cuts", "cut its power all through a campaign")
+    faults = command(
+        lab, "faults", "lab.faults", "break the board in many ways, and check that it recovers"
+    )
+    cuts = command(
+        lab, "power-cuts", "lab.power_cuts", "cut the board's power all through a campaign"
+    )
     for parser in (faults, cuts):
         parser.add_argument("--fresh", action="store_true", help="discard earlier results")
     faults.add_argument("cases", nargs="*", metavar="CASE", help="default: all")

@@ -11,7 +11,7 @@ def add_commands(group: Any) -> None:
     """Add these commands to autoosctl's."""
     bench = command(group, "bench", "machine.bench", "measure the running kernel")
     bench.add_argument("suite", nargs="?", choices=get_args(SuiteName), help="default: bench.suite")
-    compare = command(group, "compare", "machine.compare", "judge results B against results A")
+    compare = command(group, "compare", "machine.compare", "compare two files of benchmark results")
     compare.add_argument("a", type=Path, metavar="A", help="the old kernel's results")
     compare.add_argument("b", type=Path, metavar="B", help="the new kernel's results")
 

@@ -11,7 +11,7 @@ _PREDICTORS = ("rules", *_REHEARSING, "llm", "nothing")
 
 def add_commands(group: Any) -> None:
     """Add these commands to autoosctl's."""
-    world = family(group, "world", "the world model")
+    world = family(group, "world", "predict what shell commands would do")
     snapshot = command(world, "snapshot", "world.snapshot", "take the machine's context")
     snapshot.add_argument("--out", type=Path, metavar="FILE", help="write it there too")
     diff = command(world, "diff", "world.diff", "say what differs between two snapshots")
