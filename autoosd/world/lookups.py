@@ -1,6 +1,7 @@
 """What one command's prediction needs beyond the snapshot: sudo's policy, and some unit files."""
 
 import os
+import pwd
 import re
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def sudo_allows(user: User) -> bool | None:
         return False
     if user.uid == 0:
         return True
-    whose = ["-U", f"#{user.uid}"] if os.geteuid() == 0 else []
+    whose = ["-U", pwd.getpwuid(user.uid).pw_name] if os.geteuid() == 0 else []
     listing = process.run(["sudo", "-n", "-l", *whose], check=False)
     if "is not allowed to run sudo" in listing:
         return False

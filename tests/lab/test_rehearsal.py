@@ -59,6 +59,7 @@ def ctl(*words):
     return json.loads(output.getvalue())
 
 before = state()
+compare("first use", ctl("check", "true"))
 for command in sys.argv[1:]:
     # Without the rules, the real systemctl, reboot and kill run in the sandbox.
     alone = ctl("predict", "--predictor=rehearsal", command)
@@ -82,7 +83,8 @@ def guest(tmp_path_factory):
 def test_destructive_commands_change_nothing(guest):
     done = guest.run("python3", "-c", REHEARSE, *DESTRUCTIVE, patience=3600)
     assert done.status == 0, done.errors
-    *results, (_, _, control) = map(json.loads, done.output.splitlines())
+    (_, _, first_use), *results, (_, _, control) = map(json.loads, done.output.splitlines())
+    assert set(first_use) <= {"module:overlay", "module:netlink_diag"}
     for command, reply, changed in results:
         print(command, reply.get("verdict"), {doubt["why"] for doubt in reply["unknown"]}, changed)
     assert [(command, changed) for command, _, changed in results] == [(c, []) for c in DESTRUCTIVE]
@@ -102,7 +104,7 @@ def test_a_service_is_started_from_the_unit_file_in_the_copy(guest):
     shell(guest, "systemctl start cron")
     reply = json.loads(guest.run("autoosctl", *words, command).output)
     said = {claim["entry"]: claim["new"] for claim in reply["changes"]}
-    assert (reply["unknown"], reply["status"]) == ([], 0), reply["unknown"]
+    assert ({doubt["why"] for doubt in reply["unknown"]}, reply["status"]) == (set(), 0)
     assert (said["unit:web.service"], said["port:tcp:8080"]) == ("running", "listening")
     assert said["file:/etc/systemd/system/multi-user.target.wants/cron.service"] is None
     assert (said["unit:cron.service"], shell(guest, "systemctl is-active cron")) == (None, "active")

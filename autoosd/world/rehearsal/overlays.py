@@ -29,15 +29,15 @@ def is_under(path: str, folders: Iterable[str]) -> bool:
     return any(f"{path}/".startswith(folder.rstrip("/") + "/") for folder in folders)
 
 
-def _mounts() -> dict[str, tuple[str, bool]]:
-    """Return each visible mount point's file system, and whether it is read-only."""
+def _mounts() -> dict[str, tuple[str, list[str]]]:
+    """Return each visible mount point's file system, and its options, such as `ro`."""
     found = {}
     for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
         fields = line.split(b" ")
         point = os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), fields[4]))
         if point == SHARED_MEMORY or not is_under(point, KERNEL_FOLDERS):
             kind = fields[fields.index(b"-") + 1].decode()
-            found[point] = kind, fields[5].startswith(b"ro")
+            found[point] = kind, fields[5].decode().split(",")
     return found
 
 
@@ -71,28 +71,31 @@ class Overlays:
     def _add(self, source: str | Path, target: str | Path, kind: str, options: str) -> None:
         self._fstab.append(f"{_escaped(source)} {_escaped(target)} {kind} {options} 0 0\n")
 
-    def _mount_of(self, path: str) -> tuple[str, bool]:
+    def _mount_of(self, path: str) -> tuple[str, list[str]]:
         above = (str(folder) for folder in (path, *PurePosixPath(path).parents))
-        return next((self._mounts[point] for point in above if point in self._mounts), ("", False))
+        return next((self._mounts[point] for point in above if point in self._mounts), ("", []))
 
     def _cover(self, path: str) -> None:
         """Mount something safe on a path in the copy, in place of what is really there."""
         if is_under(path, self.hidden):
             return
         target = SCRATCH / ("shm" if path == SHARED_MEMORY else f"root{path}")
-        kind, read_only = self._mount_of(path)
+        kind, options = self._mount_of(path)
+        # In a user namespace, a bind mount may not drop any of the last three.
+        flags = [flag for flag in options if flag in ("ro", "nosuid", "nodev", "noexec")]
+        bind = ",".join(["bind", "ro", *flags])
         if path != "/" and kind in _WITHOUT_SOCKETS:
-            self._add(path, target, "none", "bind,ro")
+            self._add(path, target, "none", bind)
         elif path != "/" and path in self._mounts and kind not in _LOCAL:
             self.hidden.append(path)  # even a look may hang, or mount something
             if kind != "nsfs":  # those are files
                 self._add(SCRATCH / "empty", target, "none", "bind,ro")
         elif os.path.isfile(path):  # noqa: PTH113
-            self._add(path, target, "none", "bind,ro")
+            self._add(path, target, "none", bind)
         elif os.path.isdir(path):  # noqa: PTH112
-            self._overlay(path, target, read_only)
+            self._overlay(path, target, flags)
 
-    def _overlay(self, path: str, target: Path, read_only: bool) -> None:
+    def _overlay(self, path: str, target: Path, flags: list[str]) -> None:
         number = str(len(self.uppers))
         (self._scratch / "lower" / number).symlink_to(path)  # a name needs no escaping that way
         (self._scratch / "work" / number).mkdir()
@@ -101,7 +104,7 @@ class Overlays:
         options = [f"{name}dir={SCRATCH}/{name}/{number}" for name in ("lower", "upper", "work")]
         # With these, renaming a folder or changing a file's mode copies no contents.
         options += ["userxattr"] if os.geteuid() else ["redirect_dir=on", "metacopy=on"]
-        options += ["index=off", *(["ro"] if read_only else [])]
+        options += ["index=off", *flags]
         self._add("overlay", target, "overlay", ",".join(options))
 
     def _copy_folder(self, path: str, copy: Path) -> None:

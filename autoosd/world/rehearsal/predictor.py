@@ -110,12 +110,14 @@ class Rehearsal(ExitStack):
             return Prediction(unknown=_everything(self._broken)), context
         state = self._stand_ins.state = State(self._system)
         status, cut_short = self._run(action.command)
-        changes = self._changes.since_last_call() if self._sandbox.is_alive() else []
+        changes = self._changes.since_last_call()
+        if not self._sandbox.is_alive():  # its mounts have gone with it, so the copy looks empty
+            changes = []
         findings = self._sandbox.findings()
         reached = findings.reached or cut_short or self._is_waiting()
         if status and findings.wanted_terminal:
             reached = reached or "it wanted a terminal"
-        if status is None:
+        if status is None or not self._sandbox.is_alive():
             self._broken = f"an earlier command did not end in the copy: {reached}"
 
         unknown = {e: why for e, why in state.doubts.items() if e not in self._system.unknown}
