@@ -89,6 +89,7 @@ class Trace:
     def __init__(self, is_root: bool, machine: Machine) -> None:
         self._machine = machine
         self._findings, self._rest = Findings(), b""
+        self._programs: dict[str, str] = {}  # by process ID; strace may miss a change of name
         self.root_commands = int(is_root)  # the shell, or the commands that sudo is running
         self.hidden: Iterable[str] = ()  # mount points
         self.stand_ins: Iterable[str] = ()  # programs' names
@@ -117,6 +118,9 @@ class Trace:
             trapped = re.search(r"--- SIGSYS .*si_syscall=(?:__NR_)?(\w+)", line)
             return f"it called {trapped[1]}, which the sandbox forbids" if trapped else None
         pid, program, name, arguments, error = call.groups("")
+        program = self._programs.get(pid, program)
+        if name == "execve" and not error and (paths := _strings(arguments)):
+            self._programs[pid] = posixpath.basename(paths[0])
         if name in _ON_SOCKETS.split(","):
             return self._on_socket(pid, program, name, arguments, error)
         if name in _ON_PROCESSES.split(",") and (target := re.search(r"-?(\d+)", arguments)):
