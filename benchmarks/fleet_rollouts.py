@@ -43,19 +43,20 @@ def on_the_hub(seed, boards, gain):
 
 
 def by_the_rule(seed, boards, gain):
-    chance, boots = random.Random(seed), 0
+    chance, everywhere = random.Random(seed), []
     for reached, size in enumerate(WAVES[boards], 1):
-        decision, more = judged_wave(chance, size, gain, NOISE)
-        boots += more
-        if decision == "turn back":
-            return True, reached, boots
-    return False, reached, boots
+        decision, ratios = judged_wave(chance, size, gain, NOISE)
+        everywhere += ratios
+        is_back = decision == "turn back" or wave_verdict.is_slower(dict(enumerate(everywhere)), 1)
+        if is_back or reached == len(WAVES[boards]):
+            break
+    return is_back, reached, sum(map(len, everywhere))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--on-the-hub", type=int, default=100, metavar="RUNS")
-    parser.add_argument("--by-the-rule", type=int, default=5000, metavar="RUNS")
+    parser.add_argument("--on-the-hub", type=int, default=25, metavar="RUNS")
+    parser.add_argument("--by-the-rule", type=int, default=2000, metavar="RUNS")
     arguments = parser.parse_args()
     for module in (wave_verdict, pool):  # only to save time
         mock.patch.object(module, "critical_value", cache(critical_value)).start()

@@ -74,7 +74,7 @@ class CatalogKernel:
 
 
 def judged_wave(chance, boards, gain, noise=0.03):
-    """The decision on one wave, by the hub's rule alone, and its boots of each kernel."""
+    """The decision on one wave, by the hub's rule alone, and each board's ratios."""
     ratios = {board: [] for board in range(boards)}
     for repeats in itertools.count():
         for own in ratios.values():
@@ -82,7 +82,7 @@ def judged_wave(chance, boards, gain, noise=0.03):
             own += [gain * math.exp(chance.gauss(0, noise) - chance.gauss(0, noise)) for _ in boots]
         if (found := wave_verdict.decide(ratios, 1, repeats)) != "unclear":
             break
-    return found, sum(map(len, ratios.values()))
+    return found, list(ratios.values())
 
 
 @dataclass
