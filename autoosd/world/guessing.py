@@ -12,6 +12,7 @@ from autoosd.host.data import PACKAGE_DIR
 from autoosd.machine.snapshot import Snapshot
 from autoosd.world import facts
 from autoosd.world.prediction import Action, Claim, Doubt, Prediction, applied
+from autoosd.world.rules import sudo
 
 _MOST_CLAIMS = 40
 _MOST_SHOWN = 40
@@ -126,11 +127,18 @@ class Guessing:
 
     client: LlmClient
 
-    def _question(self, context: Snapshot, command: str) -> Question:
+    def _question(self, context: Snapshot, action: Action) -> Question:
         assert context.user
+        command = action.command
         user, system = context.user, (PACKAGE_DIR / "world/guess.txt").read_text(encoding="utf-8")
         umask = "unknown" if user.umask is None else f"{user.umask:03o}"
-        lines = [f"user = uid {user.uid}, gid {user.gid}, umask {umask}, in {user.cwd}"]
+        rights = {True: ", may use sudo", False: ", may not use sudo", None: ""}[
+            action.lookups.sudo
+        ]
+        lines = [
+            f"user = uid {user.uid}, gid {user.gid}, umask {umask}, in {user.cwd}{rights}\n"
+            f"Only files under these count: {' '.join(context.watched)}"
+        ]
         ending = f"\n\nThe command:\n{command}"
         left = self.client.room - Question("", system, lines[0] + ending, _SCHEMA).tokens
         for line in map(self.client.clean, _relevant(context, command)):
@@ -141,7 +149,7 @@ class Guessing:
 
     def predict(self, context: Snapshot, action: Action) -> tuple[Prediction, Snapshot]:
         answer: Json = {}
-        question = self._question(context, action.command)
+        question = self._question(context, action)
         if question.tokens <= self.client.room:
             with suppress(AllowanceSpent):
                 answer = self.client.ask(
@@ -159,8 +167,12 @@ class Guessing:
             )
             new = _value(entry.partition(":")[0], value)
             claims[entry] = Claim(entry=entry, new=new, basis=basis.partition(" = ")[0])
+        assert context.user
+        acting = (
+            context.but(user=sudo.as_root(context.user, [])) if action.lookups.sudo else context
+        )
         for claim in claims.values():
-            claim.unfounded = presumption(context, claim, set(claims))
+            claim.unfounded = presumption(acting, claim, set(claims))
         names = (
             one_line(str(name), 300)
             for name in (doubted if isinstance(doubted, list) else [])[:_MOST_CLAIMS]
