@@ -115,7 +115,7 @@ class Options:
                 yield Published(f"  {option.prompt}. {knob.help}" if option else f"  {knob.help}")
 
     def _by_state(self, names: Sequence[str]) -> Iterator[str]:
-        groups = defaultdict(list, {_OPEN: []})
+        groups = defaultdict[str, list[str]](list, {_OPEN: []})
         for name in names:
             groups[self._state(name)].append(name)
         for state, group in groups.items():
