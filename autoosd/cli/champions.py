@@ -103,6 +103,8 @@ def verify(arguments: Namespace) -> Reply:
     lines[0] += " are in effect."
     if promotion.dropped:
         lines.append(f"It is dropped: {promotion.dropped}")
+    elif {finding.by for finding in findings} - {"", verification.UNKNOWN_AUTHOR}:
+        lines.append("Your own settings go first: remove that one, or the champion is dropped.")
     elif {"overridden", "not applied"} & set(states):
         lines.append(f"`autoosctl promote --trial {promotion.trial} --now` applies the rest.")
     if update := updates.pending_update(promotion, settings_or_defaults(arguments)):

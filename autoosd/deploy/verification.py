@@ -16,7 +16,7 @@ from autoosd.knobs.kinds import launch_of, runtime_kind_of, stage_of
 from autoosd.schema import Frozen
 
 State = Literal["in effect", "overridden", "missing", "not applied"]
-_UNKNOWN = "a program or a person (no configuration file sets it)"
+UNKNOWN_AUTHOR = "a program or a person (no configuration file sets it)"
 
 
 class Finding(Frozen):
@@ -82,4 +82,4 @@ def _author(change: Change, root: Path) -> str:
     kind = runtime_kind_of(change.knob)
     settings = (*administered.settings(root), *kind.settings(root))
     others = {setting.knob: setting.where for setting in settings if setting.value != change.new}
-    return others.get(change.knob) or place_of(change.knob, others) or _UNKNOWN
+    return others.get(change.knob) or place_of(change.knob, others) or UNKNOWN_AUTHOR

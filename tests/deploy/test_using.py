@@ -206,6 +206,9 @@ def test_the_command_and_the_metrics_show_drift(machine, ctl, root, monkeypatch)
         assert f'autoosd_change_in_effect{{knob="sysctl:vm.swappiness"}} {1 - status}.0' in metrics
         assert f"autoosd_changes_overridden {status}.0" in metrics
     assert "overridden  60" in ctl("verify")[1]
+    assert "--now` applies" in ctl("verify")[1]
+    write_tree(root, TUNED)
+    assert "remove that one" in ctl("verify")[1]
     assert "vm.swappiness is 60, and not 10; set by" in ctl("status")[1]
     monkeypatch.setattr(updates, "installed_update", lambda *_: "6.2.0")
     assert "Linux 6.2.0 is installed, and a boot into it drops" in ctl("status")[1]

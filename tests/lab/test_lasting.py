@@ -2,7 +2,7 @@
 a build, and the second kernel is the lean one linked again.
 
 The workload captures a burst of packets, and opens the capture socket anew many times. A larger
-socket buffer and expedited RCU each make that several times faster, which shows on the wall clock.
+socket buffer and expedited RCU each make that several times faster.
 """
 
 import shutil
@@ -134,7 +134,7 @@ def return_to_the_one_before(board):
 def test_a_tuning_is_used_at_once_exported_and_carried_over_an_update(lab, lab_dir):
     lab.make_root(print)
     prepare(lab, update := lean_package(lab, lab_dir / "update"))
-    with Board(lab, PLAN, counted=False) as board:
+    with Board(lab, PLAN) as board:
         board.power_on()
         use_it_now(board)
         promote_a_booted_champion(board)

@@ -32,13 +32,13 @@ def without_initramfs(tree):
 class Board(ExitStack):
     """A guest that can lose its power, and start another kernel afterwards."""
 
-    def __init__(self, lab, plan, counted=True):
+    def __init__(self, lab, plan):
         super().__init__()
-        self._lab, self._plan, self._counted = lab, plan, counted
+        self._lab, self._plan = lab, plan
         self.run_dir = lab.run_dir(plan.board)
 
     def power_on(self):
-        guest = self.enter_context(self._lab.powered(self._plan, print, self._counted))
+        guest = self.enter_context(self._lab.powered(self._plan, print))
         self.watch = Watch(guest, self.run_dir / "watch.log")
 
     def cut_power(self, next_kernel=None):
