@@ -61,6 +61,7 @@ devices = Table(
         "seen",
         "attention",
         "held_back",
+        "rollout",
     ),
     Index("devices_by_lease", "lease"),
 )

@@ -64,7 +64,7 @@ def _add_columns() -> None:
 
 def _add_indexes() -> None:
     counted = ["revoked", "board_class", "running", "lease", "seen", "attention", "held_back"]
-    op.create_index("devices_for_counts", "devices", counted)
+    op.create_index("devices_for_counts", "devices", [*counted, "rollout"])
     op.create_index("devices_by_rollout", "devices", ["rollout"])
     op.create_index("operations_by_class", "operations", ["board_class", "kind", "id"])
     op.create_index("tasks_by_operation", "tasks", ["operation", "device"])
