@@ -9,6 +9,7 @@ import argparse
 import itertools
 import math
 import statistics
+from functools import partial
 
 from autoosd.cli.output import table
 from autoosd.search import optuna_sampler
@@ -17,23 +18,24 @@ from benchmarks.running import exit_with
 from tests.search.response import Response, at_random, optimised, runs_to_reach
 
 SHARE, BUDGET = 0.9, CampaignSettings().sweep_runs
-# Each with the most runs that it gets.
+# Each with the most runs that it gets, and how many times `--seeds` responses it is tried on. The
+# runs that random search needs vary widely, and cost little to simulate.
 SEARCHES = {
-    "seeded design": (lambda response, seed: optimised(response, None, seed), 100),
-    "with Optuna": (lambda response, seed: optimised(response, optuna_sampler.suggest, seed), 100),
-    "random search": (lambda response, seed: at_random(response, seed, False), 2000),
-    "random, free of noise": (lambda response, seed: at_random(response, seed, True), 2000),
+    "seeded design": (partial(optimised, sampler=None), 80, 1),
+    "with Optuna": (partial(optimised, sampler=optuna_sampler.suggest), 80, 1),
+    "random search": (partial(at_random, sees_through_noise=False), 1000, 10),
+    "random, free of noise": (partial(at_random, sees_through_noise=True), 1000, 10),
 }
 
 
 def row(name, seeds, span):
-    (search, limit), needed, shares = SEARCHES[name], [], []
-    for seed in range(seeds):
+    (search, limit, times), needed, shares = SEARCHES[name], [], []
+    for seed in range(times * seeds):
         response = Response(seed, span)
         # Another seed, or the search's draws would repeat those that made the response.
-        answers, again = itertools.tee(search(response, seed + 10**6))
+        answers, again = itertools.tee(search(response, seed=seed + 10**6))
         needed.append(runs_to_reach(response, answers, SHARE, limit))
-        *_, (_, point) = itertools.islice(again, BUDGET)
+        *_, (_, point) = itertools.takewhile(lambda answer: answer[0] <= BUDGET, again)
         shares.append(response.share_of_best_gain(point))
     low, middle, high = (
         f"{runs:.0f}{'+' * (runs >= limit)}" for runs in statistics.quantiles(needed)
@@ -43,7 +45,7 @@ def row(name, seeds, span):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--seeds", type=int, default=40, choices=range(2, 1001), metavar="N")
+    parser.add_argument("--seeds", type=int, default=20, choices=range(2, 1001), metavar="N")
     parser.add_argument("--span", type=float, default=0.3, help="of the log of the score")
     arguments = parser.parse_args()
     responses = (Response(seed, arguments.span) for seed in range(arguments.seeds))

@@ -47,12 +47,13 @@ class Response:
         return math.expm1(self.level(point) - self.at_home) / math.expm1(self.best - self.at_home)
 
 
-def optimised(response, sampler, seed, slots=1):
+def optimised(response, sampler, seed):
     """Yield the number of runs, and the point that would be sent to confirmation after them."""
     runs = []
-    while points := next_points(response.axes, runs, slots, seed, sampler):
+    while points := next_points(response.axes, runs, 1, seed, sampler):
         runs += map(response.run, points)
-        yield len(runs), Fit(response.axes, runs).winner()
+        if len(runs) >= 16 and len(runs) % 2 == 0:  # each fit takes a while
+            yield len(runs), Fit(response.axes, runs).winner()
 
 
 def at_random(response, seed, sees_through_noise):
