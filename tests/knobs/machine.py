@@ -43,6 +43,8 @@ FILES = {
         for n in range(2)
         for name, text in {"gro": "on", "rx": "256"}.items()
     },
+    **{f"sys/class/net/fake{n}/flags": "0x1003\n" for n in range(2)},
+    "sys/class/net/fake0/operstate": "down\n",  # as just after a change of its rings
     **{f"cards/fake{n}/rx-usecs": "3" for n in range(2)},
 }
 # It prints what ethtool 6.1 does. Like some drivers, it rounds the microseconds down to even ones.

@@ -55,9 +55,9 @@ CHANGES = [
     ("sysfs:class/net/*/queues/rx-*/rps_cpus=0-1", f"cat {NET}/queues/rx-0/rps_cpus", "3"),
     (f"sysfs:class/net/{SERVER}/gro_flush_timeout=20000", f"cat {NET}/gro_flush_timeout", "20000"),
     (
-        "sysfs:block/vda/queue/scheduler=kyber",
+        "sysfs:block/vda/queue/scheduler=mq-deadline",
         "grep -o '\\[.*]' /sys/block/vda/queue/scheduler",
-        "[kyber]",
+        "[mq-deadline]",
     ),
     ("sysfs:block/vda/queue/nr_requests=64", "cat /sys/block/vda/queue/nr_requests", "64"),
     ("sysctl:vm.dirty_bytes=67108864", "cat /proc/sys/vm/dirty_{bytes,ratio}", "67108864 0"),

@@ -16,6 +16,7 @@ from autoosd.knobs.domain import Domain, Range, Text
 from autoosd.knobs.kind import Export, RuntimeKind
 
 _SECONDS = 60
+_IFF_UP = 1  # it stays set while the link is down after another setting's change
 _NAME = re.compile(r"(\*|\w[\w.-]{0,14})/([a-z\d-]+)", re.ASCII)
 # Files in which an administrator sets such things, each with what gives that away.
 _CONFIGURATION = {
@@ -100,7 +101,7 @@ def _cards(pattern: str, root: Path) -> list[Path]:
         card
         for card in found
         if _NAME.fullmatch(f"{card.name}/x") and not (card / "wireless").exists()
-        if read_value(card / "operstate") != "down"
+        if int(read_value(card / "flags") or "0", 16) & _IFF_UP
     ]
 
 
