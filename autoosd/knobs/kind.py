@@ -32,6 +32,7 @@ class KernelFacts:
     config: Config = field(default_factory=dict)
     tree: Menu = field(default_factory=lambda: Menu(title="Linux"))
     root: Path = Path("/")  # which has its /proc and /sys
+    outputs: dict[str, str] = field(default_factory=dict)  # of programs, which many knobs share
 
     @cached_property
     def options(self) -> dict[str, Option]:
@@ -105,7 +106,7 @@ class RuntimeKind(KnobKind):
     stage = RUNTIME
 
     @abstractmethod
-    def controls(self, name: str, root: Path) -> list[Control]:
+    def controls(self, name: str, root: Path) -> Sequence[Control]:
         """Return the places that a change of this knob is written to."""
 
     @abstractmethod

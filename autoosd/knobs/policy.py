@@ -57,7 +57,10 @@ class Policy:
         if found != "defence":
             return _NEVER.get(found)
         if not is_traded(change.knob, self.settings):
-            return "it lowers a defence, which only security.trade can allow"
+            known = self._kernel.defences.lowered_by(change, among) if change.is_symbol else None
+            needed_by = (known or "").partition(": ")[2]
+            why = "it lowers a defence, which only security.trade can allow"
+            return f"{why} ({needed_by})" if needed_by else why
         is_unlisted_value = stage_of(change) == RUNTIME and change.assignment not in entries()
         return (
             "a defence that the catalog does not list is never lowered at run time"

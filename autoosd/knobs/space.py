@@ -31,11 +31,16 @@ class Space(NamedTuple):
 
 
 def discover(name: str, root: Path = Path("/")) -> Knob | None:
+    """Return one runtime knob of this machine, as `read` would find it."""
+    return _narrowed(name, KernelFacts(root=root))
+
+
+def _narrowed(name: str, kernel: KernelFacts) -> Knob | None:
     """Return a runtime knob of this machine, with as much of its row's domain as is allowed."""
-    knob, row = runtime_kind_of(name).discover(name, KernelFacts(root=root)), tunables.find(name)
+    knob, row = runtime_kind_of(name).discover(name, kernel), tunables.find(name)
     if not (knob and row):
         return knob
-    domain = common(_on_this_machine(row, root), knob.domain)
+    domain = common(_on_this_machine(row, kernel.root), knob.domain)
     if row.limit and knob.value.isdigit():
         domain = common(domain, Range(low=int(knob.value)))
     return replace(knob, domain=domain, help=row.help)
@@ -52,27 +57,27 @@ def _on_this_machine(row: Tunable, root: Path) -> Domain:
     return domain
 
 
-def _runtime_knobs(row: Tunable, root: Path) -> Iterator[Knob]:
+def _runtime_knobs(row: Tunable, kernel: KernelFacts) -> Iterator[Knob]:
     """Yield a row's knob for all devices, and for each one if there are several."""
-    if for_all := discover(row.name, root=root):
+    if for_all := _narrowed(row.name, kernel):
         yield for_all
     if DEVICE in row.knob:
         kind = runtime_kind_of(row.knob)
         before, after = row.knob.removeprefix(kind.prefix).split(DEVICE)
-        devices = kind.devices(before, after, root)
+        devices = kind.devices(before, after, kernel.root)
         if len(devices) > 1 or not for_all:
-            found = (discover(row.knob.replace(DEVICE, device), root=root) for device in devices)
+            found = (_narrowed(row.knob.replace(DEVICE, device), kernel) for device in devices)
             yield from islice(filter(None, found), MOST_DEVICES)
 
 
 def read(root: Path = Path("/")) -> Space:
     """Look at every row of the table on this machine."""
-    found = Space({}, {})
+    found, kernel = Space({}, {}), KernelFacts(root=root)
     for row in tunables.table().values():
         if row.knob.startswith(PARAMETER_PREFIX):
             found.domains[row.knob] = _on_this_machine(row, root).spec
             continue
-        for knob in _runtime_knobs(row, root):
+        for knob in _runtime_knobs(row, kernel):
             found.values[knob.name], found.domains[knob.name] = knob.value, knob.domain.spec
     return found
 

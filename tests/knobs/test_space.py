@@ -50,7 +50,7 @@ def changes(*assignments):
 
 @pytest.fixture(scope="module")
 def stock(tmp_path_factory):
-    """The machine's values and domains, read once, since that runs ethtool many times."""
+    """The machine's values and domains."""
     with pytest.MonkeyPatch.context() as monkeypatch:
         return space.read(machine.make(tmp_path_factory.mktemp("stock"), monkeypatch))
 
@@ -94,6 +94,13 @@ def test_the_machine_narrows_each_domain(stock):
     ]
     assert values.keys().isdisjoint(absent)
     assert domains["cmdline:isolcpus"] == "cpus 1-3"
+
+
+def test_ethtool_is_asked_once_for_each_card_and_option(root, monkeypatch):
+    asked = []
+    monkeypatch.setattr(process, "run", lambda argv, **options: asked.append(tuple(argv)) or "")
+    space.read(root)
+    assert len(asked) == len(set(asked)) == 2 * 4
 
 
 def test_the_many_interrupts_of_a_card_are_listed_as_one(tmp_path):
@@ -230,6 +237,40 @@ def test_an_exported_line_of_sh_makes_the_same_change(root, knob):
     line = re.sub(r"/(sys|proc)/", rf"{root}/\1/", runtime_kind_of(knob).shell(change))
     subprocess.run(["sh", "-ec", line], check=True)
     assert set(runtime.read_back([change], root)[change.assignment]) == {change.new}
+
+
+@pytest.mark.parametrize(
+    ("up_after", "state", "expected"),
+    [(0, "running", 0), (5, "running", 0), (99, "degraded", 1), (99, "stopping", 0)],
+)
+def test_the_script_waits_for_a_link_and_asks_for_a_reboot_if_it_stays_down(
+    tmp_path, up_after, state, expected
+):
+    # The script that runs here names no real program of systemd's.
+    script = runtime._RESTORE.replace("systemctl", "manager").replace("systemd-cat", "true")
+    stand_ins = f"""
+        waited=0
+        sleep() {{ waited=$((waited + 1)); [ $waited != {up_after} ] || echo 1 >carrier; }}
+        manager() {{ if [ $1 = is-system-running ]; then echo {state}; else echo "$2"; fi; }}
+    """
+    write_tree(tmp_path, {"carrier": str(int(not up_after)), "undo": "link carrier - - - - 1\n"})
+    argv = ["sh", "-c", stand_ins + script, "sh", "undo"]
+    done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["reboot"] * expected
+
+
+@pytest.mark.parametrize(("undo_after", "is_awaited"), [(60, True), (None, False)])
+def test_only_a_trials_undo_waits_for_a_link_that_was_up(root, monkeypatch, undo_after, is_awaited):
+    monkeypatch.setattr(runtime, "_start_timer", lambda seconds: None)
+    write_tree(root / "sys/class/net", {"fake0/carrier": "1\n", "fake1/carrier": "0\n"})
+    runtime.apply(changes("ethtool:*/rx-gro=off", "ethtool:*/rx-ring=512"), undo_after, root)
+
+    def links():
+        return re.findall(r"^link .*/(\w+)/carrier", runtime._UNDO.read_text(), re.MULTILINE)
+
+    assert links() == ["fake0"] * is_awaited
+    runtime.keep()
+    assert links() == []
 
 
 @pytest.mark.parametrize("dies", [False, True])

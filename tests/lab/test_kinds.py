@@ -14,6 +14,7 @@ from benchmarks import two_cards
 from benchmarks.two_cards import SERVER
 
 E1000E = "enp0s18"  # virtio-net has no coalescing here
+INSTALLED = "/usr/lib/python3/dist-packages/autoosd"
 # QEMU describes no frequencies and no idle states. These have a port that does nothing.
 POWER_STATES = """
 Name (_PCT, Package () {
@@ -94,7 +95,8 @@ mkdir -p /run/systemd/system/autoosd.service.d
 printf '[Service]\\nRestart=no\\n' >/run/systemd/system/autoosd.service.d/lab.conf
 systemctl daemon-reload
 setting 'health.timeout_seconds = 10'
-setting 'bench.quiet_seconds = 20'
+setting 'bench.quiet_seconds = 90'
+setting 'campaign.correct = false'
 setting 'bench.screen_boots = 2'
 until grep -qx 1 /sys/class/net/{E1000E}/carrier; do sleep 1; done
 """
@@ -108,17 +110,13 @@ from autoosd.machine.profiler import profile
 from autoosd.settings_files import load_settings
 print(profile(choose_suite(load_settings(), "workload").run).dump_json())
 """
-KILL = """
-systemd-run sh -c 'systemctl kill --signal=KILL autoosd; touch /run/killed
-    rm -r /usr/lib/python3/dist-packages/autoosd'
-sleep 9
-"""
-# Acts in the guest, since a look from outside could miss a turn.
+# The daemon stands still in the candidate's health check, however long a look from outside takes.
 HOLD = """
-hook health.d 'if [ -e /run/hold ] && [ -e /run/autoosd/undo.conf ]; then
-    sh /run/hold; rm /run/hold
+hook health.d 'if [ -e /run/autoosd/undo.conf ] && [ ! -e /run/held ]; then
+    echo $PPID >/run/held; kill -STOP $PPID
 fi'
 """
+AWAIT_HOLD = "until [ -s /run/held ]; do sleep 1; done; bash /run/show"
 
 
 def two_processors(folder):
@@ -162,18 +160,15 @@ def test_each_kind_is_set_and_undone_even_without_autoosd(lab, tmp_path):
         assert profile["rates"]["packets"] > 50 and profile["areas"]["network"] > 0.1
         assert any(symbol["callers"] for symbol in profile["symbols"])
 
-        watch.run("echo 'bash /run/show >/run/during' >/run/hold")
         watch.run(attempt)
-        watch.wait_for("turn 2 of 4: measuring the candidate")
-        assert values(watch.run("cat /run/during")) == wanted
-        watch.wait_for("turn 4 of 4: measuring the stock")
-        assert values(watch.run("autoosctl stop >/dev/null; bash /run/show")) == before
+        assert values(watch.run(AWAIT_HOLD)) == wanted
+        watch.run("kill -CONT $(cat /run/held); autoosctl stop; rm /run/held")
+        assert values(watch.run("bash /run/show")) == before
 
         # The daemon is killed and removed. One card's link will not come back.
-        watch.run(f"echo {shlex.quote(KILL)} >/run/hold")
         watch.run(attempt)
-        watch.run("until [ -e /run/killed ]; do sleep 1; done")
-        assert values(watch.run("bash /run/show")) == wanted
+        watch.run(f"{AWAIT_HOLD} >/run/during; kill -9 $(cat /run/held); rm -r {INSTALLED}")
+        assert values(watch.run("cat /run/during")) == wanted
         watch.run(f"ip link set {E1000E} down; {AWAIT_TIMER}")
         assert values(watch.run("bash /run/show")) == before
         watch.wait_for("^RESET", patience=300)

@@ -4,7 +4,7 @@ A driver may take its link down to change any of them. runtime.py and the trial 
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +12,8 @@ from autoosd.change import Change
 from autoosd.host import configuration, process
 from autoosd.host.configuration import Setting
 from autoosd.knobs.control import Control, read_value
-from autoosd.knobs.domain import Domain, Range, Text
-from autoosd.knobs.kind import Export, RuntimeKind
+from autoosd.knobs.domain import Knob, Range, Text
+from autoosd.knobs.kind import Export, KernelFacts, RuntimeKind
 
 _SECONDS = 60
 _IFF_UP = 1  # it stays set while the link is down after another setting's change
@@ -73,13 +73,15 @@ class _CardSetting(Control):
     card: Path  # its folder in /sys/class/net
     setting: _Setting
 
-    def shown(self) -> list[str]:
+    def shown(self, outputs: dict[str, str]) -> list[str]:
+        """Return its maximum, if it has one, and its value. `outputs` keeps what ethtool said."""
         argv = ["ethtool", self.setting.option, self.card.name]
-        text = process.run(argv, timeout=_SECONDS, check=False)
-        return re.findall(self.setting.pattern, text, re.MULTILINE)
+        if (key := " ".join(argv)) not in outputs:
+            outputs[key] = process.run(argv, timeout=_SECONDS, check=False)
+        return re.findall(self.setting.pattern, outputs[key], re.MULTILINE)
 
     def read(self) -> str:
-        return next(reversed(self.shown()), "")
+        return next(reversed(self.shown({})), "")
 
     def write(self, value: str) -> None:
         process.run(self.setting.command(self.card.name, value), timeout=_SECONDS)
@@ -116,7 +118,7 @@ class CardSettings(RuntimeKind):
     def exports(self) -> tuple[Export, ...]:
         return (Export("ethtool", "autoosd-ethtool.sh", self.script),)
 
-    def controls(self, name: str, root: Path) -> list[Control]:
+    def controls(self, name: str, root: Path) -> list[_CardSetting]:
         card, _, setting = name.partition("/")
         if setting not in _SETTINGS or not process.which("ethtool"):
             return []
@@ -128,11 +130,13 @@ class CardSettings(RuntimeKind):
     def resets_others(self, name: str) -> bool:
         return True  # a driver may make its queues and interrupts anew
 
-    def domain(self, values: Mapping[Control, str]) -> Domain:
-        sized = [
-            c for c in values if isinstance(c, _CardSetting) and c.setting.option in ("-g", "-l")
-        ]
-        return Range(1, min(int(control.shown()[0]) for control in sized)) if sized else Text()
+    def discover(self, knob: str, kernel: KernelFacts) -> Knob | None:
+        controls = self.controls(knob.removeprefix(self.prefix), kernel.root)
+        if not (shown := [found for each in controls if (found := each.shown(kernel.outputs))]):
+            return None
+        maxima = [int(found[0]) for found in shown if len(found) > 1]
+        value = ", ".join(sorted({found[-1] for found in shown}))
+        return Knob(knob, value, Range(1, min(maxima)) if maxima else Text())
 
     def settings(self, root: Path) -> Iterator[Setting]:
         for glob, pattern in _CONFIGURATION.items():
