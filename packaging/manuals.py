@@ -32,6 +32,7 @@ def roff(markdown):
 def page(name, section, body):
     template = (TOP / f"packaging/man/{name}.{section}").read_text()
     title = f'.TH {name.upper()} {section} "" "autoosd {__version__}"\n'
+    title += ".ad l\n"
     return title + template.replace("@BODY@\n", "".join(f"{line}\n" for line in body))
 
 
@@ -64,7 +65,9 @@ def commands_page(program, shared=()):
             summary = parser.description[0].upper() + parser.description[1:]
             yield from (".TP", roff(f"`{' '.join(words)}`"), roff(f"{summary}."), ".RS")
             for action in own_arguments(parser, shared):
-                yield from (".TP", roff(f"`{usage(action)}`"), roff(action.help))
+                # A long list of choices may be broken after any bar.
+                name = roff(f"`{usage(action)}`").replace("|", r"|\:")
+                yield from (".TP", name, roff(action.help))
             yield ".RE"
 
 

@@ -55,7 +55,7 @@ def run(arguments: Namespace) -> Reply:
         "report": result.report and str(result.report),
     }
     resets = f"Watchdog resets reported by QEMU: {result.watchdog_resets}"
-    report = result.report and f"The report is {result.report}"
+    report = f"The report is {result.report}" if result.report else None
     sections = [result.text, resets, _CAVEAT, result.error, report]
     return Reply(
         data, "\n\n".join(filter(None, sections)), ok=result.status["status"] == "finished"

@@ -99,7 +99,7 @@ def current(arguments: Namespace) -> Reply:
     _add_promotion(answer, promotion)
     carry = updates.stored(arguments.state_dir).load()
     _add_updates(answer, settings, promotion, carry)
-    answer.add("Drill", drill and _drill_text(drill), drill=drill and _drill_data(drill))
+    answer.add("Drill", _drill_text(drill) if drill else None, drill=drill and _drill_data(drill))
     if not (carry and carry.stages and campaign.ended):  # that goes on by itself
         answer.add("Next", _next_step(campaign, best, promotion))
     return Reply(answer.data, table(answer.rows))

@@ -173,10 +173,12 @@ def try_changes(arguments: Namespace) -> Reply:
     _refuse_in_part(arguments, tuning, refused)
     for refusal in refused:
         print(one_line(f"Refused {refusal.change.setting}: {refusal.why}."), file=sys.stderr)
-    if not changes:
+    if not experiment:
         raise InputError("no change is left to try", "`autoosctl explain KNOB` says more")
     lines = [one_line(f"Trying {summary(changes)}."), *cost]
-    if lost := features.given_up(changes):
+    if defences := experiment.costs.defences:
+        lines.insert(1, f"This lowers the defences {', '.join(defences)}.")
+    if lost := experiment.costs.features:
         lines.insert(1, f"This gives up {'; '.join(map(features.describe, lost))}.")
     # Now, since the machine may be rebooting before the command has ended.
     print("\n".join(lines), file=sys.stderr, flush=True)

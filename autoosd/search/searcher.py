@@ -112,7 +112,8 @@ class Searcher:
         found = self._candidate(experiment, self._gate_context(self.target.baseline), [])
         # A part of a fleet's candidate would be another candidate.
         is_partial = purpose == "sample" and any(r.why != ALREADY for r in found.refused)
-        wanted = [experiment.but(own=found.changes)] if found.changes and not is_partial else []
+        allowed = experiment.but(own=found.changes, costs=found.costs)
+        wanted = [allowed] if found.changes and not is_partial else []
         return self._queue(wanted, found.refused, self.target.baseline, advisor)
 
     def start(self, step: Start) -> Update:

@@ -302,16 +302,9 @@ class Steps:
         self.store.save(self.campaign, trial)
         if trial.outcome:
             verdict = trial.observation.against_baseline
-            facts = [
-                verdict and f"{wording.result(trial)}, {verdict.in_percent}",
-                wording.reason(trial),
-            ]
-            said = "; ".join(filter(None, facts)) or "this part of the changes works"
-            if trial.experiment.point_of and (score := trial.observation.screening):
-                said = f"{score.ratio - 1:+.1%} in one run, for trial {trial.experiment.point_of}"
             report(
                 Event.TRIAL_ENDED,
-                f"trial {trial.id} {trial.outcome}: {said}",
+                f"trial {trial.id} {trial.outcome}: {wording.finding(trial)}",
                 trial=trial.id,
                 outcome=trial.outcome,
                 verdict=verdict.verdict if verdict else "",

@@ -20,3 +20,12 @@ def reason(trial: Trial) -> str:
     seen = trial.observation
     note = seen.against_baseline.note if seen.against_baseline else ""
     return "; ".join(filter(None, [seen.cause, note]))
+
+
+def finding(trial: Trial) -> str:
+    """Return what an ended trial has shown, with its figure."""
+    seen = trial.observation
+    if trial.experiment.point_of and seen.screening:
+        return f"{seen.screening.ratio - 1:+.1%} in one run, for trial {trial.experiment.point_of}"
+    figure = f"{result(trial)}, {seen.against_baseline.in_percent}" if seen.against_baseline else ""
+    return "; ".join(filter(None, [figure, reason(trial)])) or "this part of the changes works"

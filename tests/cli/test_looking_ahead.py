@@ -82,6 +82,12 @@ def test_a_dry_run_starts_and_stores_nothing(ctl, idle, tmp_path):
     assert not (tmp_path / "state/constraints.json").exists()
 
 
+def test_try_names_the_defences_that_it_is_allowed_to_lower(ctl, idle):
+    ctl.settings.write_text('security = { policy = "trade", trade = ["mitigations"] }')
+    said = ctl("try", "--cmdline", "mitigations=off", "--dry-run")[2]
+    assert "lowers the defences cmdline:mitigations" in said
+
+
 @pytest.mark.parametrize(("answer", "starts"), [("n", 0), ("y", 1)])
 def test_a_person_is_asked_before_less_is_tried(ctl, idle, monkeypatch, answer, starts):
     for stream in ("stdin", "stdout"):
