@@ -41,6 +41,7 @@ class Service(Model):
     environment: dict[str, str] = {}
     remains: bool = False  # it counts as active once its processes have ended
     restarts: bool = False
+    reloads: bool = False
     needs: list[str] = []  # the other services that start with it
     obstacle: str | None = None  # why these fields do not tell what it does
 
@@ -103,6 +104,7 @@ def _service(root: Path, settings: dict[str, list[str]]) -> Service:
         environment=_environment(root, settings),
         remains=last.get("RemainAfterExit", "no").lower() in ("1", "yes", "true", "on"),
         restarts=last.get("Restart", "no") != "no",
+        reloads="ExecReload" in last,
         needs=[name for name in needed if not name.endswith(".target")],
     )
 

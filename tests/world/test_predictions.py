@@ -13,6 +13,7 @@ from autoosd.machine.snapshot import Snapshot
 from autoosd.world import services
 from autoosd.world.lookups import Lookups
 from autoosd.world.prediction import Action
+from autoosd.world.rehearsal.questions import Query
 from autoosd.world.rules.shell import Explicit
 from tests.conftest import write_tree
 from tests.fake_llm import completion
@@ -183,6 +184,24 @@ def test_a_start_follows_the_unit_file(tmp_path, text, changes, ok):
         "systemctl start job", 0, services={"job.service": service(tmp_path, text)}
     )
     assert (set(found[0]), bool(found[1]), found[2]) == (changes, ok is None, ok)
+
+
+@pytest.mark.parametrize(
+    ("line", "output"),
+    [
+        ("show --value --property SourcePath job", b"\n"),
+        ("-p CanReload show job.service", b"CanReload=yes\n"),
+        ("-p MainPID show job", None),
+    ],
+)
+def test_a_new_units_file_answers_some_questions(tmp_path, line, output):
+    job = service(tmp_path, "ExecStart=/bin/a\nExecReload=/bin/b")
+    assert Query.parse(line.split()).from_file(job) == output
+
+
+@pytest.mark.parametrize("line", ["stop job", "-H far show job", "show -M box job", "show '*'", ""])
+def test_nothing_but_a_question_goes_to_the_real_systemd(line):
+    assert Query.parse(line.split()) is None
 
 
 def test_a_restart_replaces_the_services_processes(tmp_path):

@@ -58,3 +58,13 @@ def test_only_root_can_lack_a_capability_that_it_really_has():
 def test_a_damaged_line_hides_no_later_one(line, place, noise):
     damaged = line.encode()[:place] + noise + line.encode()[place:]
     assert reached(damaged, b"\n9<a> kill(700, 0) = -1 ESRCH (x)\n")
+
+
+@pytest.mark.parametrize(
+    ("path", "uncertain"), [("/srv/a", True), ("../a", True), ("/opt/a", False), ("opt/a", False)]
+)
+def test_only_the_uncertain_file_itself_makes_the_output_uncertain(path, uncertain):
+    trace = Trace(True, MACHINE)
+    trace.uncertain = {"/srv/a"}
+    trace.feed(f'9<a> openat(AT_FDCWD, "{path}", O_RDONLY) = 3\n'.encode())
+    assert trace.take().read_uncertain == uncertain

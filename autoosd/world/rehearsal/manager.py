@@ -26,7 +26,7 @@ class CopyManager:
     state: Callable[[], State]
     deadline: Callable[[], float]
     lock: threading.Lock  # on the state; whoever calls this manager holds it
-    started: dict[str, set[int]] = field(default_factory=dict)  # process IDs, by service
+    started: dict[str, set[int]] = field(default_factory=dict)  # sessions, by service
 
     def describe(self, name: str) -> Service | None:
         return services.read(self.sandbox.root, name)
@@ -48,8 +48,12 @@ class CopyManager:
             raise Unsure("a service's command was not seen to end")
         return status == 0
 
-    def _end(self, pids: set[int]) -> None:
-        """End these processes and their descendants."""
+    def _members(self, sessions: set[int]) -> set[int]:
+        return {task.pid for task in running.tasks(self.sandbox.root) if task.session in sessions}
+
+    def _end(self, sessions: set[int]) -> None:
+        """End the processes of these sessions, and their descendants."""
+        pids = self._members(sessions)
         for number in (signal.SIGTERM, signal.SIGKILL):
             tasks = running.tasks(self.sandbox.root)
             while more := {task.pid for task in tasks if task.parent in pids} - pids:
@@ -74,14 +78,13 @@ class CopyManager:
         if main:
             main.wait(0.1)  # by then it is at work, or has ended
         after = running.settled(self.sandbox.root, {task.pid for task in before}, self.deadline())
-        sessions = {task.session for task in before}
-        pids = {task.pid for task in after if task.session not in sessions}
+        sessions = {task.session for task in after} - {task.session for task in before}
         status = main.wait(0) if main else None
-        if ok and pids and status is None and service.type != "oneshot":
-            self.started[name] = pids
+        if ok and sessions and status is None and service.type != "oneshot":
+            self.started[name] = sessions
             return True, units.outcome(service, succeeded=True, lasting=True)
         if not (ok and service.remains):
-            self._end(pids)
+            self._end(sessions)
         if status is not None and service.type != "simple":
             raise Unsure(f"{name} ends at once, perhaps before systemd counts it as started")
         if service.stop and not service.remains:
@@ -90,15 +93,16 @@ class CopyManager:
         return ok, units.outcome(service, succeeded=ok and not status, lasting=False)
 
     def stop(self, name: str) -> None:
-        service, pids = self.describe(name), self.started.pop(name, None)
-        if pids is None and service and (service.stop or service.obstacle):
+        service, sessions = self.describe(name), self.started.pop(name, None)
+        if sessions is None and service and (service.stop or service.obstacle):
             why = f"what {name} does as it stops is not known"
             self.state().doubt(why, "file:*")
-        elif pids is not None:
+        elif sessions is not None:
+            main = str(min(self._members(sessions), default=""))
             for command in service.stop if service else ():
                 assert service
-                self._succeeds(self._start(service, command, MAINPID=str(min(pids, default=""))))
-            self._end(pids)
+                self._succeeds(self._start(service, command, MAINPID=main))
+            self._end(sessions)
 
     def link(self, words: list[str]) -> bool | None:
         argv = [f"{OWN_FOLDER}/real/systemctl", *words[1:]]

@@ -1,14 +1,14 @@
 """The predictor that runs a command in a throwaway copy of this machine, and looks at the copy."""
 
 import os
-import posixpath
 import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from autoosd.errors import InputError
-from autoosd.host import kernel
+from autoosd.host import configuration, kernel
 from autoosd.machine.processes import Process, User
 from autoosd.machine.snapshot import Snapshot
 from autoosd.world import facts
@@ -57,7 +57,7 @@ class Rehearsal(ExitStack):
         self._live = facts.of(self._system)  # that, with the copy's processes and ports
         self._trace = Trace(user.uid == 0, self)
         self._stand_ins = stand_ins.StandIns(
-            context,
+            user,
             State(self._system),
             self._trace,
             stand_ins.programs() if self._with_rules else {},
@@ -115,6 +115,8 @@ class Rehearsal(ExitStack):
             changes = []
         findings = self._sandbox.findings()
         reached = findings.reached or cut_short or self._is_waiting()
+        if findings.looked_for_users:
+            reached = reached or self._busy_user()
         if status and findings.wanted_terminal:
             reached = reached or "it wanted a terminal"
         if status is None or not self._sandbox.is_alive():
@@ -134,7 +136,7 @@ class Rehearsal(ExitStack):
             entries=live.entries, processes=live.processes, user=live.user, unknown=context.unknown
         )
         if reached:
-            self._trace.uncertain |= {posixpath.basename(change.path) for change in changes}
+            self._trace.uncertain |= {c.path for c in changes if c.new and c.new.type == "file"}
             return Prediction.trusted(tentative=claims, unknown=_everything(reached)), following
         prediction = Prediction.trusted(
             changes=[claim for claim in claims if claim.entry not in unknown],
@@ -163,6 +165,16 @@ class Rehearsal(ExitStack):
         paused = (t for t in self._tasks if t.parent in pids and lifetimes.ends_soon(t.command))
         return "a job goes on after a short sleep" if any(paused) else None
 
+    def _busy_user(self) -> str | None:
+        """Return why userdel or usermod may refuse: an account that it changed has a process."""
+        real, copied = (
+            set(configuration.read(root, root / "etc/passwd").splitlines())
+            for root in (Path("/"), self._sandbox.root)
+        )
+        uids = {str(process.uid) for process in self._stand_ins.state.processes}
+        busy = [fields[0] for line in real - copied if uids & {*(fields := line.split(":"))[2:3]}]
+        return f"{busy[0]} has processes outside the copy" if busy else None
+
     def _standing(self) -> User:
         """Return the user, where the copy's shell now stands."""
         assert self._shell
@@ -179,7 +191,7 @@ class Rehearsal(ExitStack):
         """Return the real machine with the copy's processes and ports added."""
         assert self._shell
         user, started = self._standing(), self._stand_ins.manager.started
-        units = {pid: name for name, pids in started.items() for pid in pids}
+        units = {session: name for name, sessions in started.items() for session in sessions}
         # As with the rules, a process that is not real has a negative ID.
         parents = {1: 1, self._shell.pid: user.pid}
         processes = [
@@ -187,9 +199,9 @@ class Rehearsal(ExitStack):
                 pid=-task.pid,
                 parent=parents.get(task.parent, -task.parent),
                 name=task.name,
-                uid=0 if task.pid in units else user.uid,
+                uid=0 if task.session in units else user.uid,
                 command=task.command,
-                unit=units.get(task.pid, ""),
+                unit=units.get(task.session, ""),
             )
             for task in self._tasks
         ]
@@ -204,9 +216,9 @@ class Rehearsal(ExitStack):
         for task in self._tasks:
             if lifetimes.ends_soon(task.command):
                 unknown["process:sleep"] = "it is about to end"
-        alive = {task.pid for task in self._tasks}
-        for name, pids in self._stand_ins.manager.started.items():
-            if pids and pids.isdisjoint(alive):
+        alive = {task.session for task in self._tasks}
+        for name, sessions in self._stand_ins.manager.started.items():
+            if sessions and sessions.isdisjoint(alive):
                 unknown[f"unit:{name}"] = "its processes have ended"
         ephemeral = live.entries.get("sysctl:net.ipv4.ip_local_port_range", "32768 60999").split()
         for entry in old.keys() | new.keys():
@@ -239,10 +251,12 @@ class Rehearsal(ExitStack):
                 # where nothing else shows the change.
                 if not (change.rewritten and old and old.size == new.size):
                     value.pop("hash", None)
-                if (vague and (change.rewritten or not old)) or change.path in growing:
+                if (
+                    vague and new.type == "file" and (change.rewritten or not old)
+                ) or change.path in growing:
                     value.pop("size", None)
                     value.pop("hash", None)
-                    self._trace.uncertain.add(posixpath.basename(change.path))
+                    self._trace.uncertain.add(change.path)
             yield Claim.trusted(
                 entry=entry, new=value, basis=BASIS, keeps_contents=change.keeps_contents
             )

@@ -17,10 +17,10 @@ from pathlib import Path
 
 from autoosd.host import process
 from autoosd.machine.processes import User
-from autoosd.machine.snapshot import Snapshot
 from autoosd.world import lookups, services
 from autoosd.world.rehearsal import questions, running
 from autoosd.world.rehearsal.manager import CopyManager
+from autoosd.world.rehearsal.questions import Query
 from autoosd.world.rehearsal.sandbox import Program, Sandbox
 from autoosd.world.rehearsal.trace import OWN_FOLDER, Trace
 from autoosd.world.rules import administration, lifetimes, networking, sudo, units
@@ -86,12 +86,13 @@ def _is_discarded(stream: int) -> bool:
 class StandIns:
     """Answers the stand-ins of one sandbox."""
 
-    first: Snapshot  # of the real machine
-    state: State  # of that, as the rules have changed it
+    user: User
+    state: State  # of the real machine, as the rules have changed it
     trace: Trace
     programs: dict[str, str]
     sandbox: Sandbox = field(init=False)
     deadline: float = 0  # of the present command
+    _acted_on: set[str] = field(default_factory=set)  # units that may have started or stopped
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @cached_property
@@ -99,14 +100,9 @@ class StandIns:
         """Runs the services that are started in this sandbox."""
         return CopyManager(self.sandbox, lambda: self.state, lambda: self.deadline, self._lock)
 
-    @property
-    def _user(self) -> User:
-        assert self.first.user
-        return self.first.user
-
     @cached_property
     def _sudo_allows(self) -> bool | None:
-        return lookups.sudo_allows(self._user)
+        return lookups.sudo_allows(self.user)
 
     def answer(self, connection: socket.socket) -> None:
         """Read one question, and reply with an exit status, or with the real program to run."""
@@ -178,19 +174,16 @@ class StandIns:
             raise Unsure(f"{program.argv[0]} was not seen to end")
         return status if status >= 0 else 128 - status
 
-    def _differs(self, unit: str | None) -> bool:
-        """Whether a unit, or any, has been started or stopped, or has another file in the copy."""
-        real, now = self.first.entries, self.state.entries
-        if unit is None:
-            return any(
-                real.get(e) != now.get(e) for e in real.keys() | now.keys() if e.startswith("unit:")
-            )
-        rewritten = self.manager.describe(unit) != services.read(Path("/"), unit)
-        return (
-            rewritten
-            or unit in self.manager.started
-            or real.get(f"unit:{unit}") != now.get(f"unit:{unit}")
-        )
+    def _answer_query(self, query: Query) -> tuple[int, bytes] | None:
+        """Ask the real systemd, unless the command has changed what it would say."""
+        acted = self._acted_on if query.verb == "list-units" else self._acted_on & {*query.units}
+        described = [self.manager.describe(unit) for unit in query.units if query.verb == "show"]
+        if not acted and described == [
+            services.read(Path("/"), unit) for unit in query.units if described
+        ]:
+            return query.ask_systemd()
+        output = query.from_file(described[0]) if len(described) == 1 and described[0] else None
+        return None if output is None else (0, output)
 
     def _systemctl(self, question: _Question) -> int:
         program = question.program
@@ -201,12 +194,12 @@ class StandIns:
             return self._wait(
                 replace(program, argv=argv, environment=environment), question.streams
             )
-        if arguments[:3] == ["-p", "LoadState", "show"] and self.manager.describe(arguments[-1]):
-            # invoke-rc.d asks this of a unit that a package has just brought.
-            return self._deliver(question, Result(True, Content.of(b"LoadState=loaded\n")))
-        if answer := questions.ask(arguments, self._differs):
+        query = Query.parse(arguments)
+        if query and (answer := self._answer_query(query)):
             self._deliver(question, Result(True, Content(data=answer[1])))
             return answer[0]
+        if any(re.fullmatch("(try-|re)*start|stop|--now|reset-failed", word) for word in arguments):
+            self._acted_on |= {word if "." in word else f"{word}.service" for word in arguments}
         return self._deliver(question, self._by_rules(question))
 
     def _pkill(self, question: _Question) -> int | str:
@@ -228,7 +221,7 @@ class StandIns:
 
     def _sudo(self, question: _Question) -> int:
         asked, caller = sudo.parse(question.program.argv), question.program
-        if question.uid not in (0, self._user.uid):
+        if question.uid not in (0, self.user.uid):
             raise Unsure("what sudo allows that user is not known")
         if (allowed := question.uid == 0 or self._sudo_allows) is False:
             return self._deliver(question, Result(False))

@@ -63,6 +63,7 @@ class Findings:
 
     reached: str | None = None  # the first thing that the copy could not show
     wanted_terminal: bool = False
+    looked_for_users: bool = False  # for the processes of an account that it then changed
     read_uncertain: bool = False  # it has opened a file whose real contents are not known
     netlink: dict[str, str] = field(default_factory=dict)  # programs' names, by process ID
 
@@ -93,7 +94,7 @@ class Trace:
         self.root_commands = int(is_root)  # the shell, or the commands that sudo is running
         self.hidden: Iterable[str] = ()  # mount points
         self.stand_ins: Iterable[str] = ()  # programs' names
-        self.uncertain: set[str] = set()  # files' names, without their folders
+        self.uncertain: set[str] = set()  # paths of files
 
     def feed(self, data: bytes) -> None:
         """Take more of strace's output."""
@@ -150,8 +151,11 @@ class Trace:
 
     def _on_path(self, program: str, name: str, path: str, flags: str, error: str) -> str | None:
         base, opens = posixpath.basename(path), name.startswith("open")
-        if opens and base in self.uncertain and "O_TRUNC" not in flags:
-            self._findings.read_uncertain = True
+        if opens and self.uncertain and "O_TRUNC" not in flags:
+            # The trace does not tell which folder a relative path starts from.
+            ending = posixpath.normpath(f"/{path.lstrip('/')}")
+            matches = str.__eq__ if path.startswith("/") else str.endswith
+            self._findings.read_uncertain |= any(matches(p, ending) for p in tuple(self.uncertain))
         for point in self.hidden:
             if posixpath.basename(point) in path.split("/") and (
                 not path.startswith("/") or is_under(posixpath.normpath(path), [point])
@@ -169,7 +173,9 @@ class Trace:
         if path == "/dev/tty":  # bash only tests for one
             self._findings.wanted_terminal |= opens and "O_NONBLOCK" not in flags
         elif (opens or name == "chdir") and _LIVE_STATE.match(path):
-            if not (program == "pkill" and program in self.stand_ins):
+            if program in ("userdel", "usermod"):
+                self._findings.looked_for_users = True
+            elif not (program == "pkill" and program in self.stand_ins):
                 return f"{program} looked at {path}, which is not the same in the copy"
         elif error == "ENOENT" and (other := _OTHER_PROCESS.match(path)):
             if other[1] != "1" and self._machine.is_running(int(other[1])):

@@ -11,7 +11,7 @@ from autoosd.world.rules.state import ANYTHING, EMPTY, Content, State, Unsure
 from autoosd.world.services import Command, Service
 
 _ASKING = re.compile("show|cat|is-enabled|is-failed|is-system-running|get-default|list-[a-z-]+")
-_IDLE_OPTIONS = ("--no-pager", "--system", "--no-ask-password", "-l", "--full")
+_IDLE_OPTIONS = ("--no-pager", "--system", "--no-ask-password", "-l", "--full", "--")
 _QUIET = ("-q", "--quiet")
 _ON_SERVICES = ("start", "stop", "restart", "try-restart", "reset-failed")
 # These make and remove links to unit files. With --now, each goes on to that verb.
@@ -123,6 +123,9 @@ def _start(state: State, manager: Manager, name: str) -> bool:
 def _act(state: State, manager: Manager, verb: str, name: str) -> bool | None:
     entry = f"unit:{name}"
     active = state.value(entry) in _ACTIVE
+    if name.endswith(".timer") and verb != "reset-failed" and manager.describe(name):
+        state.doubt("its timer is started or stopped", f"{entry.removesuffix('.timer')}.service")
+        return True
     if not name.endswith(".service") or (entry in state.context.needed_by and verb != "start"):
         raise Unsure(f"other units go with {name}")
     if verb == "reset-failed":
