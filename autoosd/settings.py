@@ -204,7 +204,7 @@ class StockSettings(Model):
 
     image: Path | None = None
     """The running kernel's image, which may be a UKI. By default it is
-    [looked for](install.md#the-stock-kernels-files)."""
+    [looked for](boot-files.md#the-stock-kernels-files)."""
     initrd: Path | None = None
     """Its initramfs, or `"/dev/null"` if it has none. Built kernels then get none either."""
     config: Path | None = None

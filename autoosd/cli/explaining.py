@@ -139,9 +139,11 @@ def explain(arguments: Namespace) -> Reply:
     changes = [Change(knob=knob, old=old, new=value) for value in ([new] if has_value else values)]
     described = [_value(change, context, obstacle, trials) for change in changes]
     domain = str(present.domain) if present else None
-    facts = {"Knob:": knob, "Kind:": kind.noun, "Value now:": old, "May be:": domain}
+    facts = {"Knob:": knob, "Kind:": kind.noun, "Value now:": old, "Values:": domain}
     help_text = one_line(present.help, _LONGEST_HELP) if present else ""
-    sections = [_facts(facts), textwrap.fill(help_text, 96), *map(_value_text, described)]
+    is_repeated = any(value["effect"] == help_text for value in described)
+    sections = [_facts(facts), "" if is_repeated else textwrap.fill(help_text, 96)]
+    sections += map(_value_text, described)
     if not described:
         sections.append(f"The catalog has no value for it. To ask about one, give {name}=VALUE.")
     data: dict[str, Any] = {"knob": knob, "kind": kind.noun, "value": old, "domain": domain}

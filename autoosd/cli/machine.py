@@ -110,7 +110,13 @@ def bench(arguments: Namespace) -> Reply:
         [name, f"{value:.6g}", "lower" if name in sample.lower else "higher"]
         for name, value in values.items()
     ]
-    return Reply(sample.dump(), table([["METRIC", "VALUE", "BETTER"], *rows]))
+    lines = [table([["METRIC", "VALUE", "BETTER"], *rows])]
+    if suite.name == "workload" and (load := settings.workload):
+        is_timed = not (load.pattern or load.json_key)
+        metric = "the command's run time in seconds" if is_timed else "read from its output"
+        score = "its inverse" if load.lower_is_better else "the same"
+        lines.append(f"`metric` is {metric}. Kernels are compared by the score, which is {score}.")
+    return Reply(sample.dump(), "\n\n".join(lines))
 
 
 def compare(arguments: Namespace) -> Reply:

@@ -133,7 +133,7 @@ def show(arguments: Namespace) -> Reply:
     first = f"the first {trial.screened} {'turns' if trial.live else 'boots'}"
     facts = {
         f"Trial {trial.id}:": wording.result(trial),
-        "Reason:": wording.reason(trial),
+        "Note:": wording.reason(trial),
         "From:": _origin(trial),
         "Hypothesis:": trial.experiment.hypothesis,
         "Lowers defences:": " ".join(trial.experiment.costs.defences),

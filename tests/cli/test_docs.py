@@ -3,7 +3,6 @@
 import ast
 import functools
 import re
-import shlex
 from pathlib import Path
 
 import manuals
@@ -21,7 +20,7 @@ FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 PROGRAMS = {"autoosctl": make_parser(), "autoos-hub": hub.make_parser()}
 # A table's name may also start a module's, a file's or a sysctl's.
 NO_SETTING = re.compile(r"\w+\.(py|toml|md|d|json|sqlite|service|log|pem|key|example|html)")
-KERNEL_PARAMETERS = {"watchdog.open_timeout", "watchdog.stop_on_reboot"}
+OTHER_NAMES = {"watchdog.open_timeout", "watchdog.stop_on_reboot", "fleet.protocol"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -63,9 +62,11 @@ def command_lines(page):
     shell = "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
     typed = re.findall(r"^[$#] (.*)", "\n".join(blocks(page, "console")), re.MULTILINE)
     for line in [*shell, *typed, *spans(page)]:
-        line = line.replace("scripts/lab", "autoosctl lab run")
-        if found := re.search(r"(?:^|sudo |bin/)((?:autoosctl|autoos-hub) [^|>;&]*)", line):
-            yield [word.strip("[]") for word in shlex.split(found[1], comments=True)]
+        unquoted = re.sub(
+            r"""(["']).*?\1""", "TEXT", line.replace("scripts/lab", "autoosctl lab run")
+        )
+        if found := re.search(r"(?:^|sudo |bin/)((?:autoosctl|autoos-hub) [^|>;&#]*)", unquoted):
+            yield [word.strip("[]") for word in found[1].split()]
 
 
 def unknown_words(program, *words):
@@ -110,7 +111,7 @@ def test_every_setting_exists(page):
         found[0]
         for found in named
         if found and found[1] in tables and found[2] not in tables[found[1]]
-        if not NO_SETTING.fullmatch(found[0]) and found[0] not in KERNEL_PARAMETERS
+        if not NO_SETTING.fullmatch(found[0]) and found[0] not in OTHER_NAMES
     ]
     assert wrong == []
 
