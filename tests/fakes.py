@@ -85,6 +85,9 @@ class FakeBuilder:
             name: [f"CONFIG_{name.upper()}"] for name in names if f"CONFIG_{name.upper()}" in config
         }
 
+    def excerpts(self, config: Config, queries: Collection[str]) -> dict[str, str]:
+        return dict.fromkeys(queries, "")
+
     def submit(self, config: Config, modules: Modules = None) -> None:
         self.submitted.append(config)
 

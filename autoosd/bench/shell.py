@@ -14,12 +14,12 @@ _ROUNDS = 3
 _REPEAT = 'i=0; while [ $i -lt "$1" ]; do {}; i=$((i + 1)); done'
 # Each script does its operation "$1" times. The work is fixed, so that all kernels do the same.
 _TESTS = {
-    "syscall": ('dd if=/dev/zero of=/dev/null bs=1 count="$1" status=none', 500_000),
-    "pipe": ('dd if=/dev/zero bs=512 count="$1" status=none | cat >/dev/null', 100_000),
-    "fork": (_REPEAT.format("(:)"), 1000),
-    "exec": (_REPEAT.format("/bin/true"), 300),
-    "open": (_REPEAT.format(": >file"), 20_000),
-    "write": (_REPEAT.format("dd if=/dev/zero of=file bs=4k count=2048 status=none"), 30),
+    "syscall": ('dd if=/dev/zero of=/dev/null bs=1 count="$1" status=none', 100_000),
+    "pipe": ('dd if=/dev/zero bs=512 count="$1" status=none | cat >/dev/null', 30_000),
+    "fork": (_REPEAT.format("(:)"), 300),
+    "exec": (_REPEAT.format("/bin/true"), 100),
+    "open": (_REPEAT.format(": >file"), 5000),
+    "write": (_REPEAT.format("dd if=/dev/zero of=file bs=4k count=2048 status=none"), 8),
 }
 
 
@@ -29,7 +29,7 @@ class Shell(Suite):
 
     settings: BenchSettings
     name = "shell"
-    seconds = 600  # a healthy run takes five on a PC, and a minute on a small board
+    seconds = 600  # a healthy run takes seconds, or a minute on a small board
 
     def check(self) -> None:
         account(self.settings)

@@ -10,6 +10,7 @@ from autoosd.bench.sample import Sample
 from autoosd.bench.verdict import Comparison, compare
 
 _SCREENING_CONFIDENCE = 0.7
+SCREENING_BOOTS_KEPT = 2  # fewer than a verdict needs, since a screening proves nothing
 # The share of campaigns in which nothing helps that may crown a champion. The aim is 5%, and
 # skewed noise adds about a third to what is allowed here.
 _FALSE_CHAMPIONS = 0.04
@@ -18,7 +19,7 @@ _HIGHEST_CONFIDENCE = 0.9998
 
 def screen(stock: Sequence[Sample], new: Sequence[Sample], margin_percent: float) -> Comparison:
     """Compare a candidate with stock, at the low confidence that is enough for screening."""
-    return compare(stock, new, margin_percent, _SCREENING_CONFIDENCE)
+    return compare(stock, new, margin_percent, _SCREENING_CONFIDENCE, SCREENING_BOOTS_KEPT)
 
 
 def why_rejected(screening: Comparison, to_beat: float, margin_percent: float) -> str | None:

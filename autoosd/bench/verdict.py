@@ -80,9 +80,9 @@ def reach(deviation: float, boots: int, confidence: float = CONFIDENCE) -> float
     return critical_value(confidence, 2 * boots - 2) * deviation * math.sqrt(2 / boots)
 
 
-def _undisturbed(groups: Sequence[Sequence[Sample]]) -> list[Sequence[Sample]]:
+def _undisturbed(groups: Sequence[Sequence[Sample]], least_kept: int) -> list[Sequence[Sample]]:
     """Drop each kernel's slowest boot, if it is far off. No accident makes a boot fast."""
-    if min(map(len, groups)) < MIN_BOOTS:
+    if min(map(len, groups)) <= least_kept:
         return list(groups)
     ranked = [sorted(group, key=lambda sample: sample.score) for group in groups]
     limit = max(_OUTLIER_DEVIATIONS * (spread([group[1:] for group in ranked]) or 0), _OUTLIER_LAG)
@@ -136,12 +136,14 @@ def compare(
     new: Sequence[Sample],
     margin_percent: float,
     confidence: float = CONFIDENCE,
+    least_kept: int = MIN_BOOTS,
 ) -> Comparison:
     """Judge the new kernel against the old, from one sample for each boot.
 
     The verdict is "unsure" if boots are too few or too noisy, or if the machine itself changed.
+    A disturbed boot is left out only if `least_kept` boots of each kernel remain.
     """
-    groups, boots = _undisturbed([old, new]), min(len(old), len(new))
+    groups, boots = _undisturbed([old, new], least_kept), min(len(old), len(new))
     before, after = ([sample.score for sample in group] for group in groups)
     centre, half = log_ratio(before, after, confidence)
     result = Comparison(verdict="unsure", ratio=math.exp(centre), confidence=confidence)

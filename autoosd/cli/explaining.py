@@ -100,7 +100,10 @@ def _value(
 
 def _result(trial: Trial) -> str:
     score = trial.observation.against_stock
-    figure = f"{score.ratio - 1:+.1%} against stock" if score else trial.observation.cause
+    figure = trial.observation.cause
+    if score:
+        shared = f" for its {len(trial.changes)} changes together" if trial.changes[1:] else ""
+        figure = f"{score.ratio - 1:+.1%} against stock{shared}"
     return ", ".join(filter(None, [wording.result(trial), figure]))
 
 
@@ -138,7 +141,8 @@ def explain(arguments: Namespace) -> Reply:
     old = present.value if present and present.value else None
     changes = [Change(knob=knob, old=old, new=value) for value in ([new] if has_value else values)]
     described = [_value(change, context, obstacle, trials) for change in changes]
-    domain = str(present.domain) if present else None
+    has_domain = tunables.find(knob) or kind.stage == BUILD
+    domain = str(present.domain) if present and has_domain else None
     facts = {"Knob:": knob, "Kind:": kind.noun, "Value now:": old, "Values:": domain}
     help_text = one_line(present.help, _LONGEST_HELP) if present else ""
     is_repeated = any(value["effect"] == help_text for value in described)

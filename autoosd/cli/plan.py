@@ -182,7 +182,7 @@ def plan(arguments: Namespace) -> Reply:
         lines.append(f"Of its hours, {completing} go into building a champion's whole kernel.")
     if may_go:
         lines += [
-            "\nNothing here uses these features, so a later change may give them up:",
+            "\nNothing here uses these features, so the campaign may give them up:",
             _listed(may_go),
         ]
     if kept:

@@ -12,7 +12,7 @@ from autoosd.campaign.estimate import Pace
 from autoosd.cli.output import Reply, duration, table
 from autoosd.cli.reading import summary, trial_data
 from autoosd.cli.state import open_store
-from autoosd.deploy import record, updates, verification
+from autoosd.deploy import history, record, updates, verification
 from autoosd.deploy.champions import Champions
 from autoosd.deploy.record import Promotion
 from autoosd.errors import InputError
@@ -97,6 +97,8 @@ def current(arguments: Namespace) -> Reply:
         best = _add_results(answer, store, settings, campaign)
     promotion = record.stored(arguments.state_dir).load()
     _add_promotion(answer, promotion)
+    if not promotion and (ended := history.earlier(arguments.state_dir)):
+        answer.add("Promoted", f"nothing; trial {ended[-1].tuning.trial} was {ended[-1].ending}")
     carry = updates.stored(arguments.state_dir).load()
     _add_updates(answer, settings, promotion, carry)
     answer.add("Drill", _drill_text(drill) if drill else None, drill=drill and _drill_data(drill))

@@ -43,7 +43,8 @@ def given_changes(
     words = arguments.cmdline.split()
     if odd := next((word for word in words if not cmdline.is_plain(word)), None):
         raise InputError(
-            f"{odd!r} is no plain boot parameter", "a value may have letters, digits and _.,:-"
+            f"{odd!r} is no plain boot parameter",
+            "a value may have only letters, digits and _.,:-, so no path can be given",
         )
     assignments = [f"cmdline:{word}" for word in words]
     symbols = configs.read(arguments.fragment) if arguments.fragment else {}

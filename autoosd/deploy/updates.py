@@ -105,8 +105,8 @@ def outlook(promotion: Promotion, settings: Settings) -> str:
     if promotion.live or may_reboot(settings):
         return "its changes are then confirmed on the new kernel, and promoted again"
     return (
-        "only runtime values then come back by themselves, since the rest takes reboots;"
-        " set manners.windows to allow those"
+        "set manners.windows if autoosd may then reboot to prove it again,"
+        " or else only runtime values come back"
     )
 
 

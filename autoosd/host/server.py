@@ -3,6 +3,7 @@
 import re
 import socket
 import ssl
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ class Listener:
         """Return the Uvicorn server for an ASGI application. Give its `run` the socket."""
         import uvicorn  # boards do without it
 
+        # FastAPI hides this warning about its own fields, unless a model is compiled at first use.
+        warnings.filterwarnings("ignore", "The 'alias' attribute")
         config = uvicorn.Config(
             application,
             lifespan="off",

@@ -34,6 +34,8 @@ class Choices:
     def __str__(self) -> str:
         if self.values == ("",):
             return "no value"
+        if len(self.values) == 1:
+            return f"only {self.values[0]}"
         return f"one of {', '.join(self.values)}" if self.values else "nothing here"
 
 

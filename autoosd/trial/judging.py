@@ -36,7 +36,10 @@ def judge(trial: Trial, bench: BenchSettings) -> None:
         trial.schedule += state_machine.schedule(list(dict.fromkeys(trial.schedule)), bench.boots)
         return
     note = f"rejected in screening: {why}"
-    own, whole = (compare(old, candidate, margin).but(note=note) for old in (baseline, stock))
+    kept = stages.SCREENING_BOOTS_KEPT
+    own, whole = (
+        compare(old, candidate, margin, least_kept=kept).but(note=note) for old in (baseline, stock)
+    )
     trial.observe(against_baseline=own, against_stock=whole)
     trial.end("measured")
 

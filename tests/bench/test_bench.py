@@ -139,3 +139,12 @@ def test_the_suite_compiles_runs_every_test_and_cleans_up(tmp_path):
 def test_an_unsteady_control_spoils_the_run():
     assert quick.summarise("control 100\ncontrol 99\ncontrol 50\npipe 7\n").control == 99
     assert quick.summarise("control 100\ncontrol 60\ncontrol 50\npipe 7\n") is None
+
+
+def test_no_verdict_rests_on_two_boots_because_a_third_was_left_out():
+    stock, candidate = (
+        [Sample(score=score) for score in scores]
+        for scores in ([0.5450, 0.5440, 0.5441], [0.5876, 0.5755, 0.5925])
+    )
+    found = compare(stock, candidate, margin_percent=1)
+    assert (found.ratio, found.note) == (pytest.approx(1.075, abs=0.001), "")

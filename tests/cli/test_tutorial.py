@@ -42,6 +42,7 @@ def lab_board(ctl, tmp_path, monkeypatch):
         setup, constraints = store.campaign().setup, store.constraints.load()
     running = Running("a boot", setup.stock.release, stock=setup.stock_identity)
     monkeypatch.setattr(this_machine, "running", lambda: running)
+    monkeypatch.setattr("autoosd.host.systemd.container", lambda: "a test")  # nothing is examined
     monkeypatch.setattr("autoosd.kexec.image.stock_identity", lambda stock: setup.stock_identity)
     monkeypatch.setattr("autoosd.kexec.image.installed_images", lambda root: {})
     monkeypatch.setattr("autoosd.knobs.constraints.Constraints.find", lambda *stock: constraints)

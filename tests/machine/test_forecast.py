@@ -70,7 +70,7 @@ def test_a_surprise_becomes_a_lesson_that_the_next_forecast_knows(tmp_path):
     (lesson,) = (x for x in lessons.load(tmp_path).lessons if x.finding == "surprise")
     assert (lesson.changes, lesson.lost) == (["CONFIG_SCHEDSTATS=n"], ["sysctl:a"])
     with world.store() as store:
-        assert "Against the forecast, these went: sysctl:a" in page.render(
+        assert "Against the forecast, these went: <code>sysctl:a</code>" in page.render(
             Findings.of(store, Settings())
         )
     world.next_campaign(purpose="try", given=second.own)
