@@ -35,7 +35,12 @@ def test_a_package_has_all_of_the_program_and_what_administrators_expect(unpacke
     assert [name for name in SHIPPED if not (unpacked / name).exists()] == []
     units = {path.name for path in unpacked.glob("**/lib/systemd/system/*")}
     on_demand = (systemd.DAEMON_UNIT, systemd.RESET_TEST_UNIT, systemd.RUNTIME_GUARD_UNIT)
-    assert units == {"autoos-hub.service", "autoosd-builder@.service", *on_demand, *systemd.ENABLED_UNITS}
+    assert units == {
+        "autoos-hub.service",
+        "autoosd-builder@.service",
+        *on_demand,
+        *systemd.ENABLED_UNITS,
+    }
     (code,) = unpacked.glob("usr/lib/python3*/*-packages/autoosd")
     sources = (p for p in (TOP / "autoosd").rglob("*") if p.is_file() and p.suffix != ".pyc")
     assert [p for p in sources if not (code / p.relative_to(TOP / "autoosd")).exists()] == []
