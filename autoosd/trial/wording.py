@@ -27,5 +27,9 @@ def finding(trial: Trial) -> str:
     seen = trial.observation
     if trial.experiment.point_of and seen.screening:
         return f"{seen.screening.ratio - 1:+.1%} in one run, for trial {trial.experiment.point_of}"
-    figure = f"{result(trial)}, {seen.against_baseline.in_percent}" if seen.against_baseline else ""
+    figure = ""
+    if seen.confirmed and seen.against_baseline:
+        figure = f"{result(trial)}, {seen.against_baseline.in_percent}"
+    elif seen.against_stock:  # which is what a screening goes by
+        figure = seen.against_stock.in_percent
     return "; ".join(filter(None, [figure, reason(trial)])) or "this part of the changes works"

@@ -131,7 +131,7 @@ def test_a_value_of_the_domain_is_allowed(objection, assignment):
         ("sysctl:vm.overcommit_memory=2", "returning to stock"),
         ("sysfs:block/vda/queue/write_cache=write through", "returning to stock"),
         ("sysfs:block/../../power/queue/nomerges=1", "plain"),
-        ("sysfs:kernel/mm/ksm/run=1", "one of 0"),
+        ("sysfs:kernel/mm/ksm/run=1", "only 0"),
         ("sched:verbose=1", "returning to stock"),
         ("sched:features.LATENCY_WARN=on", "returning to stock"),
         ("irq:virtio0-input.0=none", "among 0-3"),
