@@ -18,8 +18,8 @@ TRIALS = 10_000
 # VmHWM starts afresh at exec, which the peak from getrusage does not.
 MEASURING = """
 import autoosd.daemon, re
-from autoosd.machine import snapshot
-dict(snapshot.ports()), dict(snapshot.network())
+from autoosd.machine import system
+dict(system.ports(True)), dict(system.network(True))
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
