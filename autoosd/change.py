@@ -11,7 +11,7 @@ BOOT: Final = "cmdline"
 BUILD: Final = "kconfig"
 STAGES: tuple[Stage, ...] = (RUNTIME, BOOT, BUILD)  # the cheapest to try first
 STAGE_NAMES = {RUNTIME: "sysctls", BOOT: "boot parameters", BUILD: "Kconfig symbols"}
-SYMBOL_PREFIX, PARAMETER_PREFIX = "CONFIG_", "cmdline:"
+SYMBOL_PREFIX, PARAMETER_PREFIX, COMPILER_PREFIX = "CONFIG_", "cmdline:", "compiler:"
 
 
 class Change(Model):
@@ -34,14 +34,19 @@ class Change(Model):
         return self.knob.startswith(SYMBOL_PREFIX)
 
     @property
+    def is_built_in(self) -> bool:
+        """Whether the knob is in a kernel's config: a symbol, or an option of the compiler."""
+        return self.knob.startswith((SYMBOL_PREFIX, COMPILER_PREFIX))
+
+    @property
     def is_parameter(self) -> bool:
         """Whether the knob is a boot parameter."""
         return self.knob.startswith(PARAMETER_PREFIX)
 
     @property
     def name(self) -> str:
-        """The knob as the kernel names it."""
-        return self.knob.split(":", 1)[-1]
+        """The knob as the kernel names it. It has no name for an option of the compiler."""
+        return self.knob if self.is_built_in else self.knob.split(":", 1)[-1]
 
     @property
     def setting(self) -> str:

@@ -6,12 +6,14 @@ A board and the hub both store them, so a change here is a change of both stored
 from collections.abc import Sequence
 from typing import Literal
 
+from autoosd.bench import stages
 from autoosd.bench.metrics import Shift
 from autoosd.bench.verdict import CONFIDENCE, Comparison
-from autoosd.change import RUNTIME, Change, Refusal
-from autoosd.knobs.kinds import stage_of
+from autoosd.change import BUILD, RUNTIME, Change, Refusal
+from autoosd.knobs.kinds import at_stage, stage_of
 from autoosd.machine.profile import WorkloadProfile
 from autoosd.schema import Frozen, Model
+from autoosd.settings import BenchSettings
 
 # gain      may become champion
 # price     measures what one defence costs, and is never promoted
@@ -22,6 +24,8 @@ from autoosd.schema import Frozen, Model
 # point     is one run of a sweep, which only tells the optimiser where to look next
 Purpose = Literal["gain", "price", "probe", "trim", "sample", "complete", "point"]
 Outcome = Literal["measured", "passed", "failed", "abandoned"]
+
+PGO_ADVISOR = "training"  # of the experiment with which a search ends
 
 
 class Costs(Frozen):
@@ -130,6 +134,7 @@ class Observation(Frozen):
     confirmed: bool = False  # its verdict is from fresh boots
     against_baseline: Comparison | None = None
     against_stock: Comparison | None = None
+    layout_luck: float = 0  # the log by which its gain over another build had to be larger
     broken_guards: list[str] = []
     proved: bool = False  # it may become champion
     inert: list[str] = []  # assignments that can have no effect in its kernel
@@ -181,6 +186,7 @@ class Result(Model):
         """Whether it is charged to the budget of trials."""
         experiment = self.experiment
         follows_up = experiment.corrects or experiment.parts or self.observation.refunded
+        follows_up = follows_up or experiment.advisor == PGO_ADVISOR
         return experiment.purpose in ("gain", "price", "sample") and not follows_up
 
     def _acting(self, changes: list[Change]) -> list[Change]:
@@ -190,14 +196,25 @@ class Result(Model):
         """Replace the observation by one that has these facts too."""
         self.observation = self.observation.but(**facts)
 
-    def judge(self, baseline: Comparison, stock: Comparison, margin_percent: float) -> None:
+    def layout_luck(self, layout_percent: float) -> float:
+        """Return what its gain must exceed, as a log, before that is credited to a new build."""
+        experiment = self.experiment
+        if experiment.purpose != "gain" or experiment.whole or not at_stage(self.own, BUILD):
+            return 0
+        return stages.layout_luck(layout_percent, experiment.confidence)
+
+    def judge(self, baseline: Comparison, stock: Comparison, bench: BenchSettings) -> None:
         """End it with the verdict of its confirmation, against the baseline and against stock."""
-        wins = baseline.verdict == stock.verdict == "better" and not self.observation.broken_guards
+        causes, luck = self.observation.broken_guards, self.layout_luck(bench.layout_percent)
+        wins = baseline.verdict == stock.verdict == "better" and not causes
+        if wins and baseline.least(luck) <= 1:
+            wins, causes = False, [stages.why_not_credited(baseline.ratio - 1, "the baseline")]
         if self.experiment.purpose == "trim":
-            wins &= (stock.low or 0) * (1 + margin_percent / 100) >= self.experiment.to_beat
+            wins &= stock.least() * (1 + bench.margin_percent / 100) >= self.experiment.to_beat
         proved = wins and self.experiment.purpose in ("gain", "trim", "complete")
         self.observe(against_baseline=baseline, against_stock=stock, confirmed=True, proved=proved)
-        self.end("measured", "; ".join(self.observation.broken_guards))
+        self.observe(layout_luck=luck)
+        self.end("measured", "; ".join(causes))
 
     def end(self, outcome: Outcome, cause: str = "") -> None:
         """Give it its outcome."""

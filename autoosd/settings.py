@@ -47,7 +47,11 @@ class CampaignSettings(Model):
     cmdline: bool = True
     """Tunes boot parameters."""
     kconfig: bool = True
-    """Tunes Kconfig symbols. With this and `campaign.cmdline` false, nothing is ever rebooted."""
+    """Tunes Kconfig symbols and the compiler's options. With this and `campaign.cmdline` false,
+    nothing is ever rebooted."""
+    pgo: bool = True
+    """Ends the campaign with [a profile-guided build](compiler.md#profile-guided-builds). That
+    takes two of `campaign.builds`, and is left out if there are fewer than four."""
     correct: bool = True
     """After a failed trial, [looks for the change that caused it](agent.md#correction)."""
     max_resets: int = Field(default=8, ge=1)
@@ -75,8 +79,13 @@ class BenchSettings(Model):
     """Boots of each kernel that screen a candidate, from 2 to 100."""
     boots: int = Field(default=5, ge=3, le=100)
     """Further boots of each kernel that confirm a candidate, from 3 to 100."""
+    most_boots: int = Field(default=24, ge=3, le=100)
+    """A confirmation that looks good and is undecided goes on, up to this many boots of each."""
     margin_percent: float = Field(default=1.0, gt=0, le=50)
     """A difference smaller than this does not count as a gain."""
+    layout_percent: float = Field(default=1.0, ge=0, le=10)
+    """By how much a build's score varies with [its code layout](measurement.md#code-layout) alone,
+    as a standard deviation. At 1, a new build must gain about 3.3%."""
     quiet_percent: float = Field(default=10.0, gt=0, le=100)
     """A benchmark starts only when the processors are at most this busy."""
     quiet_seconds: int = Field(default=120, ge=1, le=3600)
@@ -148,6 +157,9 @@ class BuildSettings(Model):
     default is the compiler that built the stock kernel if that is installed, and otherwise gcc."""
     jobs: int | None = Field(default=None, ge=1)
     """Parallel compilations. The default is one for each processor that has 384 MiB to use."""
+    distcc: list[str] = []
+    """[distcc servers](builder.md#sharing-a-build-through-distcc) that compile for this machine,
+    each as `"HOST[:PORT][/JOBS]"`."""
     modules: list[str] = []
     """Modules to build for trials although autoosd has never seen them loaded."""
     forgo: list[str] = []
@@ -282,7 +294,8 @@ class UpdatesSettings(Model):
     it may only if `manners.windows` is set, and with `"allowed"` also if that is not. The rest of
     the reboot policy always holds."""
     boots: int = Field(default=3, ge=3, le=100)
-    """Boots of each kernel that confirm the gain. If they leave it open, `bench.boots` follow."""
+    """Boots of each kernel that confirm the gain. If they leave it open, more follow, up to
+    `bench.most_boots`."""
 
 
 class SigningSettings(Model):

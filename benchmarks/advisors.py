@@ -43,8 +43,9 @@ print(json.dumps([exchange.dump() for exchange in Ledger(STATE_DIR).exchanges()]
 
 
 def plan_of(arguments, arm, url):
-    # Trims would spend builds on what no advisor has chosen.
+    # Trims and a profile would spend builds on what no advisor has chosen.
     lines = [f"campaign.builds = {arguments.builds}", "campaign.trim_trials = 0"]
+    lines.append("campaign.pgo = false")
     if arm != "catalog":
         lines += [f'llm.method = "{arm}"', "llm.timeout_seconds = 14000"]
     return Plan(
@@ -66,7 +67,7 @@ def run_arm(arguments, lab, workload, arm):
         plan = plan_of(arguments, arm, url)
         run_dir = lab.run_dir(plan.board)
         stack.enter_context(lab.in_use(plan.board))
-        lab.prepare(plan, say, lambda tree: headline.equip(tree, plan.seed))
+        lab.prepare(plan, say, headline.equip)
         guest = stack.enter_context(lab.powered(plan, lambda line: None))
         watch = Watch(guest, run_dir / "watch.log")
         watch.run(f"systemctl is-system-running --wait || true\n{WORKLOADS[workload]}")

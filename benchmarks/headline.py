@@ -1,42 +1,40 @@
-"""What autoosd gains on Debian's stock kernel, beside a fixed recipe and a random search.
+"""What autoosd gains on Debian's stock kernel, beside a recipe, tuned and a random search.
 
-Every arm is a campaign in the lab, under QEMU's instruction counting. Two boards work side by
-side. Finished arms are kept under the lab's folder, and an interrupted one goes on.
+Every arm runs in the lab, under QEMU's instruction counting, two boards at a time. Finished arms
+are kept under the lab's folder, and an interrupted one goes on.
 
-    sudo .venv/bin/python -m benchmarks.headline
+    sudo .venv/bin/python -m benchmarks.headline [--unixbench DIR]
 """
 
 import argparse
 import json
-import random
 import re
 import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+from autoosd.bench import unixbench
+from autoosd.bench.sample import Sample
 from autoosd.bench.verdict import compare
-from autoosd.change import Change
 from autoosd.cli.output import table
 from autoosd.host import files
-from autoosd.host.data import PACKAGE_DIR
 from autoosd.lab.disk import install_packages
 from autoosd.lab.lab import Lab, check_host
 from autoosd.lab.plan import Plan
 from autoosd.lab.rig import Watch
-from autoosd.search.champion import champion
+from autoosd.search.champion import champion, ratio_of, succession
 from autoosd.settings import CACHE_DIR
-from autoosd.trial.records import Trial
-from benchmarks.running import exit_with, say
+from autoosd.trial.records import Trial, hours_of
+from benchmarks.against_tuned import PROFILES
+from benchmarks.running import exit_with, kept, say
 
 HERE = Path(__file__).parent
-CATALOG = "/usr/lib/python3/dist-packages/autoosd/knobs/catalog.toml"
-TRADED = "init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off mitigations=off"
+SITE = "usr/lib/python3/dist-packages"
 INSTALL = """
-sed -i 's/ main$/ main non-free/' /etc/apt/sources.list
-apt-get -qq update
-apt-get -qq install --no-install-recommends lmbench nginx-light wrk
-systemctl disable nginx
+apt-get -qq install --no-install-recommends nginx-light wrk linux-perf {}
+systemctl disable nginx {}
 """
 DUMP = """
 import json
@@ -45,167 +43,172 @@ from autoosd.trial.store import Store
 store = Store(STATE_DIR)
 print(json.dumps([trial.dump() for trial in store.trials(store.campaign())]))
 """
-TRY = """
-import json, sys
-from autoosd.trial.control import STATE_DIR, Request, request
-request(STATE_DIR, Request.load({"purpose": "try", "given": json.loads(sys.argv[1])}))
-"""
 ENDED = r"^campaign \d+ (finished|failed)"
+READY = "systemctl is-system-running --wait || true"
+NGINX_RUNS, HOURS = 3, 3600
 
 
-def shuffled_catalog(seed):
-    """The same knobs and directions, with nothing known of what they are worth."""
-    draw = random.Random(seed)
-    text = (PACKAGE_DIR / "knobs/catalog.toml").read_text()
-    known = r'workloads = "[^"]*", rank = \d'
-    return re.sub(known, lambda _: f'workloads = "any", rank = {draw.randrange(10**6)}', text)
-
-
-def equip(tree, seed):
-    install_packages(tree, INSTALL)
-    files.write_text(tree / "root/shuffled.toml", shuffled_catalog(seed))
+def equip(tree, more="", unixbench_dir=None):
+    install_packages(tree, INSTALL.format(more, more))
     for path in (HERE / "recipe.fragment", HERE.parent / "examples/nginx.toml"):
         shutil.copy(path, tree / "root")
-    shutil.copy(PACKAGE_DIR / "knobs/catalog.toml", tree / "root")
+    if unixbench_dir:
+        shutil.copytree(unixbench_dir, tree / "opt/UnixBench")
+        install_packages(tree, "make -C /opt/UnixBench clean all")
 
 
-def try_champion(done, *more):
-    """As `autoosctl try` does, which takes no runtime values."""
-    given = [change.dump() for change in (*champion(done["autoosd"]).changes, *more)]
-    return f"python3 -c {shlex.quote(TRY)} {shlex.quote(json.dumps(given))}"
+def equip_at_random(tree):
+    equip(tree)
+    shutil.copy(HERE / "random_advice.py", tree / SITE)
+    with (tree / SITE / "autoosd/agent/catalog_advisor.py").open("a") as advisor:
+        advisor.write("import random_advice\n")
 
 
-def traded(done):
-    defences = [Change.parse(f"cmdline:{word}") for word in TRADED.split()]
-    return f"""
-        rm -f /etc/autoosd/conf.d/{{nginx,z-bench*}}.toml
-        setting 'security.policy = "trade"'
-        setting 'security.trade = {json.dumps([change.knob for change in defences])}'
-        {try_champion(done, *defences)}
-    """
-
-
-def confirmed(done):
-    """LMbench judges the first stage's boots, and nginx the second's."""
-    return f"""
-        cp /root/nginx.toml /etc/autoosd/conf.d/
-        setting 'bench.screen_suite = "lmbench"'
-        setting 'bench.screen_boots = 3'
-        {try_champion(done)}
-    """
-
-
-def search(catalog):
-    return lambda done: f"cp /root/{catalog}.toml {CATALOG}; systemctl start autoosd"
-
-
-def recipe(done):
-    return f"cp /root/catalog.toml {CATALOG}; autoosctl try --fragment /root/recipe.fragment"
-
-
-# Each board's arms, in order. An arm gives the script that starts its campaign.
-BOARDS = {
-    "a": {"autoosd": search("catalog"), "confirmed": confirmed, "traded": traded},
-    "b": {"random": search("shuffled"), "recipe": recipe},
-}
-
-
-def campaign(watch, start, began):
+def campaign(start, watch, folder):
     """The trials of the campaign that the script starts, or has started in an earlier run."""
+    began = folder / "began"
     if not began.exists():
-        watch.run(f"systemctl is-system-running --wait || true\n{start}")
+        watch.run(f"{READY}\n{start}")
         began.touch()
-    elif json.loads(watch.run("autoosctl status --json"))["status"] != "active":
-        return watch.run(f"python3 -c {shlex.quote(DUMP)}")
-    while not re.search(ENDED, watch.next_line(patience=4 * 3600)):
-        pass
-    return watch.run(f"python3 -c {shlex.quote(DUMP)}")
+    if json.loads(watch.run("autoosctl status --json"))["status"] in ("active", "none"):
+        while not re.search(ENDED, watch.next_line(patience=4 * HOURS)):
+            pass
+    page = watch.run("cat $(autoosctl report --out /run/report.html)")
+    files.write_text(folder / "report.html", page)
+    return json.loads(watch.run(f"python3 -c {shlex.quote(DUMP)}"))
 
 
-def run_board(lab, plan, arms):
-    folder, done = lab.run_dir(plan.board), {}
+def score(watch, *words):
+    return json.loads(watch.run(f"autoosctl {' '.join(words)} --json"))["score"]
+
+
+def other_suites(watch):
+    """The running kernel's scores. UnixBench makes one pass, as counted runs hardly vary."""
+    nginx = [score(watch, "--settings /root/nginx.toml bench") for _ in range(NGINX_RUNS)]
+    script = "cd /opt/UnixBench || exit 0; MAKE=true perl ./Run -q -c 1 -i 1"
+    printed = watch.guest.run("sh", "-c", script, patience=4 * HOURS).output
+    return {"nginx": nginx, "UnixBench": [s.score for s in unixbench.parse(printed).samples]}
+
+
+def champion_and_stock(watch, folder):
+    """The very kernel that the campaign crowned, on suites that it was not tuned or trained for."""
+    watch.run(f"{READY}; autoosctl rollback || true")
+    stock = other_suites(watch)
+    watch.run("autoosctl promote --approve; reboot_soon")
+    watch.wait_for("the champion is running", patience=HOURS)
+    return {"stock": stock, "champion": other_suites(watch)}
+
+
+def tuned_profiles(watch, folder):
+    watch.run(f"{READY}; systemctl start tuned; tuned-adm off")
+    scores = {"stock": score(watch, "bench")}
+    for name in PROFILES:
+        watch.run(f"tuned-adm profile {name}")
+        scores[name] = score(watch, "bench")
+    watch.run("tuned-adm off")
+    return scores
+
+
+def run_board(lab, plan, customise, arms):
+    folder = lab.run_dir(plan.board)
+
+    def run_arm(name):
+        say(f"follow it in {folder / 'watch.log'}")
+        with lab.powered(plan, lambda line: None) as guest:
+            result = arms[name](Watch(guest, folder / "watch.log"), folder)
+            guest.power_off()
+        return result
+
     with lab.in_use(plan.board):
         if not (folder / "plan.json").exists():
-            lab.prepare(plan, say, lambda tree: equip(tree, plan.seed))
-        for name, script in arms.items():
-            result = folder / f"{name}.json"
-            if not result.exists():
-                say(f"{name}: follow it in {folder / 'watch.log'}")
-                with lab.powered(plan, lambda line: None) as guest:
-                    watch = Watch(guest, folder / "watch.log")
-                    trials = campaign(watch, script(done), folder / f"{name}.began")
-                    page = watch.run("cat $(autoosctl report --out /run/report.html)")
-                    files.write_text(folder / f"{name}.html", page)
-                    files.write_text(result, trials)
-                    guest.power_off()
-            done[name] = [Trial.load(trial) for trial in json.loads(result.read_text())]
-    return done
+            lab.prepare(plan, say, customise)
+        return {name: kept(folder / f"{name}.json", run_arm, name) for name in arms}
+
+
+def boards(arguments):
+    """Each board's plan, what it gets on its disk, and its arms in order."""
+    lines = [f"campaign.builds = {arguments.builds}"]
+    plan, search = (
+        Plan(trials=arguments.trials, set=lines),
+        partial(campaign, "systemctl start autoosd"),
+    )
+    recipe = partial(campaign, "autoosctl try --yes --fragment /root/recipe.fragment")
+    own = {"autoosd": search, "suites": champion_and_stock}
+    yield "autoosd", plan, partial(equip, unixbench_dir=arguments.unixbench), own
+    yield "fixed", plan, partial(equip, more="tuned"), {"tuned": tuned_profiles, "recipe": recipe}
+    for seed in range(arguments.seeds):
+        unguided = plan.but(seed=100 * seed, set=[*lines, "campaign.pgo = false"])
+        yield f"random-{seed}", unguided, equip_at_random, {f"random {seed}": search}
 
 
 def ratio(old, new):
-    found = compare(old, new, margin_percent=1)
-    return f"{found.ratio:.3f} ({found.low:.3f} to {found.high:.3f})" if found.low else "-"
+    return compare(old, new, margin_percent=1).in_percent if old and new else "not measured"
+
+
+def builds(trials):
+    configs = {c for t in trials for c in (t.experiment.config, t.experiment.baseline) if c}
+    return len(configs) + sum(boot.phase == "trained" for t in trials for boot in t.boots)
 
 
 def row(name, trials):
     """Its champion, or else the last candidate that it measured."""
     measured = [trial for trial in trials if trial.outcome == "measured"]
-    best = champion(trials) or (measured[-1] if measured else None)
-    builds = len(
-        {
-            digest
-            for t in trials
-            for digest in (t.experiment.config, t.experiment.baseline)
-            if digest
-        }
-    )
-    cost = [builds, sum(len(trial.boots) for trial in trials if not trial.live)]
-    if not best:
+    cost = [builds(trials), sum(len(trial.boots) for trial in trials if not trial.live)]
+    if not (best := champion(trials) or (measured[-1] if measured else None)):
         return [name, "nothing was measured", "-", "-", "-", *cost]
-    score = ratio(best.samples("stock"), best.samples("candidate"))
-    return [
-        name,
-        score,
-        "yes" if best.observation.proved else "no",
-        len(best.changes),
-        len(best.experiment.costs.defences),
-        *cost,
-    ]
+    facts = [len(best.changes), len(best.experiment.costs.defences), *cost]
+    proved = "yes" if best.observation.proved else "no"
+    return [name, ratio(best.samples("stock"), best.samples("candidate")), proved, *facts]
+
+
+def progress(trials):
+    """The gain against the hours spent, by the guest's clock."""
+    rows = [["CHAMPION", "AGAINST STOCK", "HOURS", "BUILDS"]]
+    for best in succession(trials):
+        so_far = [trial for trial in trials if trial.experiment.wave and trial.order <= best.order]
+        gain, hours = f"{ratio_of(best) - 1:+.1%}", f"{hours_of(so_far):.1f}"
+        rows.append([f"trial {best.id}", gain, hours, builds(so_far)])
+    return table(rows)
 
 
 def summary(done):
-    built = next(trial for trial in done["autoosd"] if trial.samples("baseline"))
+    suites, tuned = done.pop("suites"), done.pop("tuned", None)
+    searches = {name: [Trial.load(trial) for trial in trials] for name, trials in done.items()}
+    built = next(trial for trial in searches["autoosd"] if trial.samples("baseline"))
     rebuilt = ratio(built.samples("stock"), built.samples("baseline"))
     rows = [
         ["KERNEL", "AGAINST STOCK", "PROVED", "CHANGES", "DEFENCES LOWERED", "BUILDS", "BOOTS"],
         ["stock rebuilt", rebuilt, "-", 0, 0, 1, "-"],
-        *(row(name, done[name]) for name in ("recipe", "random", "autoosd", "traded")),
+        *(row(name, trials) for name, trials in searches.items()),
     ]
-    (again,) = done["confirmed"]
-    lines = [table(rows), ""]
-    for suite, name in (("lmbench", "LMbench"), ("workload", "nginx")):
-        boots = [boot for boot in again.boots if boot.sample and boot.sample.suite == suite]
-        old, new = ([b.sample for b in boots if b.role == role] for role in ("stock", "candidate"))
-        lines.append(f"autoosd's champion on {name}: {ratio(old, new) if old else 'not measured'}")
+    if tuned:
+        best = max(PROFILES, key=tuned.get)
+        rows.append([f"tuned's {best}", f"{tuned[best] / tuned['stock'] - 1:+.1%}", *"-----"])
+    lines = [table(rows), "", progress(searches["autoosd"]), ""]
+    for name, scores in suites["champion"].items():
+        old, new = ([Sample(score=s) for s in each] for each in (suites["stock"][name], scores))
+        lines.append(f"autoosd's champion on {name}: {ratio(old, new)}")
     return "\n".join([*lines, "Intervals are at 95%. Scores count instructions in QEMU."])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--dir", type=Path, default=CACHE_DIR / "lab", help="the lab's files")
-    parser.add_argument("--builds", type=int, default=2, choices=range(2, 7), help="of each search")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--unixbench", type=Path, help="UnixBench's source folder, which has `Run`")
+    parser.add_argument("--builds", type=int, default=6, choices=range(2, 7), help="of each search")
+    parser.add_argument("--trials", type=int, default=10, help="of each search")
+    parser.add_argument("--seeds", type=int, default=3, help="of the random search")
+    parser.add_argument("--alone", action="store_true", help="run only autoosd's own arms")
     arguments = parser.parse_args()
     check_host()
-    rounds = arguments.builds - 1
-    plan = Plan(trials=3 * rounds, seed=arguments.seed, set=[f"campaign.builds = {rounds + 1}"])
-    prefix = f"headline-{arguments.builds}-{arguments.seed}"
-    with ThreadPoolExecutor() as pool:
+    prefix = f"headline-{arguments.builds}-{arguments.trials}"
+    chosen = list(boards(arguments))[: 1 if arguments.alone else None]
+    with ThreadPoolExecutor(2) as pool:
         runs = [
-            pool.submit(run_board, Lab(arguments.dir, f"{prefix}{name}"), plan, arms)
-            for name, arms in BOARDS.items()
+            pool.submit(run_board, Lab(arguments.dir, f"{prefix}-{name}"), *rest)
+            for name, *rest in chosen
         ]
-        done = {name: trials for run in runs for name, trials in run.result().items()}
+        done = {name: result for run in runs for name, result in run.result().items()}
     print(summary(done))
 
 

@@ -119,7 +119,7 @@ class FakeBoard:
         self.profile = lambda words: None
         self.modules = {}  # of each kernel, as the fake builder's bundle names them; None for all
         self.in_use, self.administered = {}, {}
-        self.entered = []
+        self.entered, self.trained_with = [], []
         self.identity, self.stock_identity, self.lapsed = "board", "stock", False
         # The uptime at which an unfed timer fires.
         self.bites_after = lambda recipe, words: recipe.timeout
@@ -332,6 +332,12 @@ class FakeBoard:
         score = 100 * self.speed(self.words) * self.noise()
         metrics = {"pipe": score, "p99": self.latency(self.words)}
         return Sample(score=score, control=1, metrics=metrics, lower=["p99"])
+
+    def train(self, suite: SuiteName, toolchain: Toolchain) -> str:
+        self.before_effect()
+        assert "compiler:pgo=training" in self.words
+        self.trained_with.append(self.words)
+        return f"{len(self.trained_with):016x}"
 
     def evidence(self, boot: Boot, was_reset: bool) -> Evidence:
         left = self.left(boot)

@@ -104,17 +104,21 @@ class SearchContext:
                 return cheaper
         return change
 
-    def one_round(self, changes: Iterable[Change]) -> list[Change]:
-        """Return as many of the changes as one round takes, each in its cheapest form.
-
-        Of several for one knob, or for one Kconfig choice, the first is taken.
-        """
+    def one_of_each(self, changes: Iterable[Change]) -> list[Change]:
+        """Return the first of the changes for each knob, and for each Kconfig choice."""
         taken: dict[str, Change] = {}
-        for change in map(self.cheapest, changes):
+        for change in changes:
             option = self.kernel.options.get(change.knob)
-            if len(at_stage(taken.values(), stage_of(change))) < MOST_CHANGES[stage_of(change)]:
-                taken.setdefault((option and option.choice) or change.knob, change)
+            taken.setdefault((option and option.choice) or change.knob, change)
         return list(taken.values())
+
+    def one_round(self, changes: Iterable[Change]) -> list[Change]:
+        """Return as many of the changes as one round takes, each in its cheapest form."""
+        taken: list[Change] = []
+        for change in self.one_of_each(map(self.cheapest, changes)):
+            if len(at_stage(taken, stage_of(change))) < MOST_CHANGES[stage_of(change)]:
+                taken.append(change)
+        return taken
 
 
 @dataclass(frozen=True)

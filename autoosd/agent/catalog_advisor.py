@@ -2,17 +2,19 @@
 
 import random
 from collections.abc import Iterator
-from dataclasses import replace
 
 from autoosd.agent.advisor import Advice, Failure, SearchContext
 from autoosd.agent.llm.question import Usage
 from autoosd.agent.plans import MOST_SWEEPS, check
+from autoosd.build.flags import LTO, MARCH, THIN
 from autoosd.build.kconfig import sizing
 from autoosd.build.kconfig.config import number
-from autoosd.change import RUNTIME, Change
-from autoosd.experiment import Plan, Sweep
+from autoosd.change import BUILD, RUNTIME, Change
+from autoosd.experiment import Group, Plan, Sweep
 from autoosd.knobs import catalog, domain, evidence, tunables
 from autoosd.knobs.catalog import Entry, entries
+from autoosd.knobs.kinds import at_stage
+from autoosd.knobs.kinds.compiler import HELP
 
 _LEAST_PROCESSORS = 2  # that an SMP kernel can be built for
 
@@ -49,10 +51,28 @@ def ranked(context: SearchContext) -> list[Entry]:
 
 
 def _round(context: SearchContext) -> list[Change]:
+    """Return a few of the cheap changes, and all that take a build, since one build takes them."""
     serving = ranked(context)[: len(_serving(context))]
-    # Left to a later round, since any of them has the whole kernel compiled anew.
-    sizes = () if context.first else filter(context.is_open, _sizes(context))
-    return context.one_round([*sizes, *filter(None, map(context.open_move, serving))])
+    moves = list(filter(None, map(context.open_move, serving)))
+    cheap = [change for change in context.one_round(moves) if not change.is_built_in]
+    fitted = filter(context.is_open, (*_sizes(context), *_instructions(context)))
+    return [*cheap, *context.one_of_each([*fitted, *at_stage(moves, BUILD)])]
+
+
+def _instructions(context: SearchContext) -> Iterator[Change]:
+    """Yield the largest instruction set that every processor has."""
+    for name in context.rules.constraints.topology.instruction_sets[:1]:
+        if context.config.get(MARCH) != name:
+            yield Change(knob=MARCH, new=name, reason=HELP[MARCH])
+
+
+def _with_clang(context: SearchContext) -> list[Plan]:
+    """Return ThinLTO as an experiment of its own, once the config has been tuned."""
+    change = Change(knob=LTO, new=THIN, reason=HELP[LTO])
+    is_asked = any(refusal.change.knob == LTO for refusal in context.refused)
+    if context.first or is_asked or not context.is_open(change):
+        return []
+    return [Plan(hypothesis=HELP[LTO], groups=[Group(changes=[change])])]
 
 
 def _sizes(context: SearchContext) -> Iterator[Change]:
@@ -89,13 +109,6 @@ def _sweeps(context: SearchContext, taken: list[Change]) -> list[Plan]:
     return [plan] if plan.sweeps else []
 
 
-def _compiled_out(changes: list[Change]) -> list[str]:
-    """Return those that stand in for a symbol, and need another that `changes` turn off."""
-    off = {change.knob.removeprefix("CONFIG_") for change in changes if change.new == "n"}
-    chosen = filter(None, (entries().get(change.assignment) for change in changes))
-    return [entry.set for entry in chosen if entry.like and off.intersection(entry.needs.split())]
-
-
 class CatalogAdvisor:
     """Proposes the best-ranked entries that serve the workload, and suspects nothing."""
 
@@ -107,10 +120,7 @@ class CatalogAdvisor:
 
     def advise(self, context: SearchContext) -> Advice:
         changes = _round(context)
-        # Beside PREEMPT_DYNAMIC=n, only PREEMPT_NONE=y does what preempt=none would.
-        if useless := _compiled_out(changes):
-            changes = _round(replace(context, passed_over={*context.passed_over, *useless}))
-        return Advice(changes, plans=_sweeps(context, changes))
+        return Advice(changes, plans=[*_sweeps(context, changes), *_with_clang(context)])
 
     def suspects(self, failure: Failure) -> list[str]:
         return []

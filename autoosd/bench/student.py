@@ -1,6 +1,7 @@
 """Student's t distribution. SciPy is too large for a board, and only the tests use it."""
 
 import math
+from statistics import NormalDist
 
 
 def _central_probability(angle: float, freedom: float) -> float:
@@ -27,8 +28,9 @@ def _peak(freedom: float) -> float:
 
 def critical_value(confidence: float, freedom: float) -> float:
     """Return the t of a two-sided interval, for freedom >= 1 and confidence <= 0.9999."""
-    angle = 0.0
-    # The density only falls, so Newton's steps climb to the answer and never pass it.
+    # The normal distribution's value is smaller. The density only falls, so Newton's steps climb
+    # from there to the answer and never pass it.
+    angle = math.atan(NormalDist().inv_cdf((1 + confidence) / 2) / math.sqrt(freedom))
     for _ in range(50):
         missing = confidence - _central_probability(angle, freedom)
         if missing < 1e-10:

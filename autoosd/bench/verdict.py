@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from autoosd.bench.sample import Sample
@@ -10,6 +11,7 @@ from autoosd.bench.student import critical_value
 from autoosd.schema import Model
 
 Verdict = Literal["better", "worse", "same", "unsure"]
+Groups = Sequence[Sequence[Sample]]  # one for each kernel
 MIN_BOOTS = 3
 CONFIDENCE = 0.95
 _MOST_BOOTS = 1000
@@ -17,7 +19,9 @@ _MOST_BOOTS = 1000
 _CONTROL_TOLERANCE = math.log(1.03)
 # A boot was disturbed if it lags the others by this many deviations, and by at least this much.
 _OUTLIER_DEVIATIONS, _OUTLIER_LAG = 4, 0.02
-_LEAST_DRIFT = math.log(1.03)
+_BOOTS_PER_OUTLIER = 8  # one more may be left out for so many
+_LEAST_BOOTS_FOR_DRIFT = 4  # of each kernel; with fewer, a slope costs more than it explains
+_NOTED_DRIFT = math.log(1.03)
 
 
 class Comparison(Model):
@@ -35,6 +39,12 @@ class Comparison(Model):
         interval = f" [{self.low:.3f}, {self.high:.3f}]" if self.low and self.high else ""
         return f"{self.verdict} {self.ratio:.3f}{interval}"
 
+    def least(self, layout_luck: float = 0) -> float:
+        """Return the interval's lower end, widened by the log that code layout may explain."""
+        if not self.low:
+            return 0
+        return self.ratio / math.exp(math.hypot(math.log(self.ratio / self.low), layout_luck))
+
     @property
     def in_percent(self) -> str:
         """The gain with its interval, such as "+3.9% (+3.1% to +4.7%)"."""
@@ -49,6 +59,19 @@ def _variance(values: Sequence[float]) -> float:
     return math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1)
 
 
+def _welch(groups: Sequence[Sequence[float]]) -> tuple[float, float]:
+    """Return the variance of the difference of two means, and its degrees of freedom."""
+    shares = [_variance(group) / len(group) for group in groups]
+    if not (variance := sum(shares)):
+        return 0, sum(map(len, groups)) - 2
+    parts = zip(shares, groups, strict=True)
+    return variance, 1 / sum((share / variance) ** 2 / (len(group) - 1) for share, group in parts)
+
+
+def _half_width(variance: float, freedom: float, confidence: float) -> float:
+    return critical_value(confidence, max(freedom, 1)) * math.sqrt(variance)
+
+
 def log_ratio(
     old: Sequence[float], new: Sequence[float], confidence: float = CONFIDENCE
 ) -> tuple[float, float | None]:
@@ -57,22 +80,18 @@ def log_ratio(
     centre = statistics.fmean(groups[1]) - statistics.fmean(groups[0])
     if min(map(len, groups)) < 2:
         return centre, None
-    shares = [_variance(group) / len(group) for group in groups]
-    variance = sum(shares)
-    if not variance:
-        return centre, 0.0
-    freedom = 1 / sum(
-        (share / variance) ** 2 / (len(group) - 1)
-        for share, group in zip(shares, groups, strict=True)
-    )
-    return centre, critical_value(confidence, max(freedom, 1)) * math.sqrt(variance)
+    return centre, _half_width(*_welch(groups), confidence)
 
 
-def spread(groups: Sequence[Sequence[Sample]]) -> float | None:
+def _pooled_deviation(groups: Sequence[Sequence[float]]) -> float | None:
+    usable = [group for group in groups if len(group) > 1]
+    squares = sum(_variance(group) * (len(group) - 1) for group in usable)
+    return math.sqrt(squares / sum(len(group) - 1 for group in usable)) if usable else None
+
+
+def spread(groups: Groups) -> float | None:
     """Return the standard deviation of the log score between boots, pooled over kernels."""
-    logs = [[math.log(sample.score) for sample in group] for group in groups if len(group) > 1]
-    freedom = sum(len(group) - 1 for group in logs)
-    return math.sqrt(sum(_variance(g) * (len(g) - 1) for g in logs) / freedom) if logs else None
+    return _pooled_deviation([[math.log(sample.score) for sample in group] for group in groups])
 
 
 def reach(deviation: float, boots: int, confidence: float = CONFIDENCE) -> float:
@@ -80,18 +99,58 @@ def reach(deviation: float, boots: int, confidence: float = CONFIDENCE) -> float
     return critical_value(confidence, 2 * boots - 2) * deviation * math.sqrt(2 / boots)
 
 
-def _undisturbed(groups: Sequence[Sequence[Sample]], least_kept: int) -> list[Sequence[Sample]]:
-    """Drop each kernel's slowest boot, if it is far off. No accident makes a boot fast."""
-    if min(map(len, groups)) <= least_kept:
-        return list(groups)
-    ranked = [sorted(group, key=lambda sample: sample.score) for group in groups]
-    limit = max(_OUTLIER_DEVIATIONS * (spread([group[1:] for group in ranked]) or 0), _OUTLIER_LAG)
+@dataclass(frozen=True)
+class _Drift:
+    """A steady change of every kernel's log score from boot to boot, fitted by least squares."""
 
-    def lags(group: Sequence[Sample]) -> bool:
-        rest = statistics.fmean(math.log(sample.score) for sample in group[1:])
-        return rest - math.log(group[0].score) > limit
+    slope: float = 0
+    squares: float = 0  # of the turns, around each kernel's mean turn; 0 if nothing was fitted
 
-    return [group[1:] if lags(group) else group for group in ranked]
+    @classmethod
+    def of(cls, groups: Groups) -> "_Drift":
+        points: list[tuple[float, float]] = []
+        for group in groups:
+            own = [(s.turn, math.log(s.score)) for s in group if s.turn is not None]
+            if len(own) < max(len(group), _LEAST_BOOTS_FOR_DRIFT):
+                return cls()
+            turn, level = (statistics.fmean(column) for column in zip(*own, strict=True))
+            points += [(x - turn, y - level) for x, y in own]
+        squares = sum(x * x for x, _ in points)
+        return cls(sum(x * y for x, y in points) / squares, squares) if squares else cls()
+
+    def level(self, sample: Sample) -> float:
+        """Return the log of a score as it would have been in turn 0."""
+        return math.log(sample.score) - self.slope * (sample.turn or 0)
+
+    def log_ratio(self, groups: Groups, confidence: float) -> tuple[float, float | None]:
+        """Return what `log_ratio` does, for the scores less the drift and with its error."""
+        if not self.squares:
+            old, new = ([sample.score for sample in group] for group in groups)
+            return log_ratio(old, new, confidence)
+        levels = [[self.level(sample) for sample in group] for group in groups]
+        variance, freedom = _welch(levels)
+        boots = sum(map(len, groups))
+        variance *= (boots - 2) / (boots - 3)
+        # A kernel that was measured later than the other has the slope's error too.
+        early, late = (statistics.fmean(s.turn or 0 for s in group) for group in groups)
+        per_boot = variance / sum(1 / len(group) for group in groups)
+        variance += per_boot * (late - early) ** 2 / self.squares
+        centre = statistics.fmean(levels[1]) - statistics.fmean(levels[0])
+        return centre, _half_width(variance, freedom - 1, confidence)
+
+
+def _undisturbed(groups: Groups, least_kept: int) -> Groups:
+    """Drop each kernel's slowest boots, if they are far off. No accident makes a boot fast."""
+    boots, level = min(map(len, groups)), _Drift.of(groups).level
+    if (most := min(1 + boots // _BOOTS_PER_OUTLIER, boots - least_kept)) < 1:
+        return groups
+    ranked = [sorted(group, key=level) for group in groups]
+    rests = [[level(sample) for sample in group[most:]] for group in ranked]
+    limit = max(_OUTLIER_DEVIATIONS * (_pooled_deviation(rests) or 0), _OUTLIER_LAG)
+    return [
+        [*(s for s in group[:most] if statistics.fmean(rest) - level(s) <= limit), *group[most:]]
+        for group, rest in zip(ranked, rests, strict=True)
+    ]
 
 
 def _control_shift(old: Sequence[Sample], new: Sequence[Sample]) -> float | None:
@@ -101,25 +160,6 @@ def _control_shift(old: Sequence[Sample], new: Sequence[Sample]) -> float | None
         return None
     centre, half = log_ratio(before, after)
     return math.exp(centre) if abs(centre) > max(_CONTROL_TOLERANCE, half or 0) else None
-
-
-def _drift(groups: Sequence[Sequence[Sample]]) -> float:
-    """Return how far all scores clearly slid from the first boot to the last, as a log, or 0."""
-    points: list[tuple[float, float]] = []
-    for group in groups:
-        own = [(s.turn, math.log(s.score)) for s in group if s.turn is not None]
-        if len(own) < len(group):
-            return 0
-        turn, level = (statistics.fmean(column) for column in zip(*own, strict=True))
-        points += [(x - turn, y - level) for x, y in own]
-    squares, freedom = sum(x * x for x, _ in points), len(points) - 3
-    if not squares:
-        return 0
-    slope = sum(x * y for x, y in points) / squares
-    error = math.sqrt(sum((y - slope * x) ** 2 for x, y in points) / freedom / squares)
-    slide = slope * (max(points)[0] - min(points)[0])
-    clear = abs(slide) > _LEAST_DRIFT and abs(slope) > critical_value(0.99, freedom) * error
-    return slide if clear else 0
 
 
 def _boots_needed(deviation: float, distance: float, have: int, confidence: float) -> int:
@@ -140,12 +180,13 @@ def compare(
 ) -> Comparison:
     """Judge the new kernel against the old, from one sample for each boot.
 
-    The verdict is "unsure" if boots are too few or too noisy, or if the machine itself changed.
+    A steady drift is fitted and taken out. The verdict is "unsure" if boots are too few or too
+    noisy, or if the machine itself differed between the kernels.
     A disturbed boot is left out only if `least_kept` boots of each kernel remain.
     """
     groups, boots = _undisturbed([old, new], least_kept), min(len(old), len(new))
-    before, after = ([sample.score for sample in group] for group in groups)
-    centre, half = log_ratio(before, after, confidence)
+    drift = _Drift.of(groups)
+    centre, half = drift.log_ratio(groups, confidence)
     result = Comparison(verdict="unsure", ratio=math.exp(centre), confidence=confidence)
     if half is not None:
         half = min(half, 100)  # two wild boots can make it wider than a float
@@ -154,19 +195,23 @@ def compare(
     if half is not None and boots >= MIN_BOOTS:
         if shift := _control_shift(*groups):
             notes.append(f"the control, which never enters the kernel, moved by {shift - 1:+.1%}")
-        elif abs(slide := _drift(groups)) > abs(centre):
-            notes.append(f"the machine drifted by {math.expm1(slide):+.1%} during the trial")
         elif abs(centre) + half <= margin:
             result.verdict = "same"
         elif abs(centre) > max(margin, half):
             result.verdict = "better" if centre > 0 else "worse"
     if result.verdict == "unsure" and not notes:
         distance = abs(centre) if abs(centre) > margin else margin - abs(centre)
-        result.boots_needed = _boots_needed(spread(groups) or 0, distance, boots, confidence)
+        deviation = _pooled_deviation([list(map(drift.level, group)) for group in groups]) or 0
+        result.boots_needed = _boots_needed(deviation, distance, boots, confidence)
         least = "at least" if result.boots_needed in (MIN_BOOTS, _MOST_BOOTS) else "about"
         notes.append(f"a verdict needs {least} {result.boots_needed} boots of each kernel")
+    turns = [sample.turn or 0 for group in groups for sample in group]
+    if abs(slide := drift.slope * (max(turns) - min(turns))) > max(_NOTED_DRIFT, 2 * (half or 0)):
+        notes.append(f"the machine drifted by {math.expm1(slide):+.1%}, which is allowed for")
     for name, kept, whole in zip(("old", "new"), groups, (old, new), strict=True):
-        if len(kept) < len(whole):
+        if (slow := len(whole) - len(kept)) == 1:
             notes.append(f"one unusually slow boot of the {name} kernel is left out")
+        elif slow:
+            notes.append(f"{slow} unusually slow boots of the {name} kernel are left out")
     result.note = "; ".join(notes)
     return result

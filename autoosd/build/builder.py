@@ -26,7 +26,7 @@ class Toolchain(Model):
 
 @dataclass(frozen=True)
 class BuildSpec:
-    """All that a kernel's code depends on."""
+    """All that a kernel's code depends on. The config has the compiler's flags and profile too."""
 
     toolchain: Toolchain
     config: Config

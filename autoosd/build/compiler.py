@@ -1,5 +1,6 @@
 """The choice of compiler: the one that is named, else the one that built stock, else gcc."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from autoosd.host.arch import Arch, this_arch
 
 # Kbuild pastes it into shell lines.
 _PROGRAM = re.compile(r"[\w/][\w./+-]*", re.ASCII)
+_CLANGS = (*(f"clang-{major}" for major in range(40, 12, -1)), "clang")
 _HINT = 'set build.compiler to an installed program such as "gcc-12", or unset it'
 
 
@@ -45,10 +47,25 @@ class Compiler:
 
     def probed_files(self) -> str:
         """Describe the other tools that Kconfig looks for, so that installing one is noticed."""
-        programs = (self.binutil("ld"), "pahole", "rustc", "bindgen")
+        programs = (self.program, self.binutil("ld"), "pahole", "rustc", "bindgen")
         paths = [Path(path) for path in map(process.which, programs) if path]
         paths += Path("/usr/lib").glob("gcc*/*/*/plugin/include/plugin-version.h")
         return " ".join(f"{path}@{path.stat().st_mtime:.0f}" for path in sorted(paths))
+
+    def accepts(self, flag: str, arch: Arch) -> bool:
+        """Whether it can compile for this architecture with the flag."""
+        target = [f"--target={arch.triplet}-linux-gnu"] if self.llvm_suffix is not None else []
+        try:
+            process.run([self.program, *target, flag, "-c", "-xc", os.devnull, "-o", os.devnull])
+        except process.ProgramError:
+            return False
+        return True
+
+    def for_lto(self) -> "Compiler | None":
+        """Return itself if it is Clang with LLVM's linker, or else the newest such."""
+        others = (Compiler(name, self.prefix) for name in _CLANGS)
+        usable = (c for c in (self, *others) if process.which(c.program))
+        return next((c for c in usable if c.llvm_suffix is not None), None)
 
     def make_arguments(self) -> list[str]:
         """Return the variables that make Kbuild use this compiler, through ccache if installed."""

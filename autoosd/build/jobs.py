@@ -10,6 +10,7 @@ from pydantic import Field
 
 from autoosd.build.builder import Modules
 from autoosd.build.excerpts import MOST_QUERIES, QUERY
+from autoosd.build.flags import PGO, Flags
 from autoosd.build.kconfig import config as configs
 from autoosd.build.kconfig.config import Config
 from autoosd.build.kconfig.tree import Menu
@@ -48,7 +49,9 @@ class Question(Model):
             raise InputError("there are too many names", f"send at most {most}")
         if not all(map(pattern.fullmatch, self.names)):
             raise InputError("a name is malformed", "send names as lsmod prints them")
-        return sanitize(configs.parse(self.config, "the request"))
+        config = sanitize(configs.parse(self.config, "the request"))
+        Flags.of(config)  # which refuses an unknown option
+        return config
 
 
 class Job(Model):
@@ -84,6 +87,11 @@ class RemoteResolver(ABC):
 
     target: str
 
+    @property
+    def takes_profiles(self) -> bool:
+        """Whether a training profile can reach the builder."""
+        return False
+
     @abstractmethod
     def answer(self, question: Question) -> str:
         """Return what a builder has answered."""
@@ -99,6 +107,7 @@ class RemoteResolver(ABC):
         )
 
     def resolve(self, config: Config) -> Config:
+        config = {k: v for k, v in config.items() if k != PGO or self.takes_profiles}
         return configs.parse(self.answer(self.question("resolve", config)), "a builder's answer")
 
     def tree(self, config: Config) -> Menu:

@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from autoosd.build.builder import Progress
@@ -25,37 +26,35 @@ _OUT_OF_MEMORY = re.compile(r"Killed signal terminated|\] Killed$|out of memory|
 _ERROR_LINE = re.compile(r"\berror\b|undefined reference|not found|\*\*\*", re.IGNORECASE)
 
 
+@dataclass(frozen=True)
 class Kbuild:
     """Runs make on one source as the build's user, with a clean environment."""
 
-    def __init__(
-        self,
-        source: Source,
-        arch: Arch,
-        compiler: Compiler,
-        cache_dir: Path,
-        limits: Limits,
-        account: Account,
-    ) -> None:
-        self._limits, self._account = limits, account
-        self._source, self._arch, self._compiler = source, arch, compiler
-        self._cache_dir = cache_dir
+    source: Source
+    arch: Arch
+    compiler: Compiler
+    cache_dir: Path
+    limits: Limits
+    account: Account
+    kcflags: str = ""
+    makefiles: Sequence[Path] = ()  # that each make of a build reads first
+    variables: Mapping[str, str] = field(default_factory=dict)  # for a build's environment
 
     def _command(self, argv: process.Argv, folder: Path) -> process.Argv:
         """Wrap `argv` to run as the build's user, in `folder`, where Kconfig's probes write."""
-        for writable in (folder, self._cache_dir / "ccache"):
-            self._account.give(writable)
-        return self._account.command(argv, inside=folder)
+        for writable in (folder, self.cache_dir / "ccache"):
+            self.account.give(writable)
+        return self.account.command(argv, inside=folder)
 
     def _environment(self) -> dict[str, str]:
         # Built from nothing: Kbuild obeys dozens of variables, and must see no secret.
         return {
             "PATH": os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin",
             "LC_ALL": "C",
-            "ARCH": self._arch.kbuild,
-            "CROSS_COMPILE": self._compiler.prefix,
-            "CCACHE_DIR": str(self._cache_dir / "ccache"),
-            "CCACHE_BASEDIR": str(self._cache_dir),
+            "ARCH": self.arch.kbuild,
+            "CROSS_COMPILE": self.compiler.prefix,
+            "CCACHE_DIR": str(self.cache_dir / "ccache"),
+            "CCACHE_BASEDIR": str(self.cache_dir),
             # Only in the preprocessor's output does ccache notice .incbin. Its direct mode would
             # trust what depend mode has stored, and may put an earlier kernel into the bzImage.
             "CCACHE_NODIRECT": "1",
@@ -66,13 +65,17 @@ class Kbuild:
         }
 
     def _make(self, objects: Path, *arguments: str) -> list[str]:
-        tools = self._compiler.make_arguments()
-        return ["make", "-C", str(self._source.tree), f"O={objects}", *tools, *arguments]
+        tools = self.compiler.make_arguments()
+        return ["make", "-C", str(self.source.tree), f"O={objects}", *tools, *arguments]
 
     def configure(self, objects: Path, *arguments: str) -> None:
         """Run a Kconfig target such as `olddefconfig` in the folder `objects`."""
         argv = self._command(self._make(objects, "-s", *arguments), objects)
         process.run(argv, env=self._environment(), timeout=3600, hint=_TOOLS_HINT)
+
+    def makefiles_and(self, *more: Path) -> str:
+        """Return the argument with which make reads this build's makefiles, and more."""
+        return f"MAKEFILES={' '.join(map(str, (*self.makefiles, *more)))}"
 
     def compile(
         self,
@@ -83,12 +86,16 @@ class Kbuild:
         wrapper: process.Argv = (),
     ) -> None:
         """Run make within the limits, appending to `log`. Raises KernelError if make fails."""
-        argv = [*wrapper, *_LOW_PRIORITY, *self._command(self._make(objects, *arguments), objects)]
+        # Later arguments win, so a caller may name more makefiles.
+        own = [f"KCFLAGS={self.kcflags}"] if self.kcflags else []
+        own += [self.makefiles_and()] if self.makefiles else []
+        make_argv = self._make(objects, *own, *arguments)
+        argv = [*wrapper, *_LOW_PRIORITY, *self._command(make_argv, objects)]
         compiled, first_error = 0, ""
         with (
             log.open("ab", 0) as file,
-            process.started(argv, env=self._environment()) as make,
-            self._limits.enforced(make.pid, objects),
+            process.started(argv, env={**self._environment(), **self.variables}) as make,
+            self.limits.enforced(make.pid, objects),
         ):
             for raw in make.stdout or ():
                 file.write(raw)
@@ -96,7 +103,8 @@ class Kbuild:
                 if line.startswith("  CC "):
                     compiled += 1
                     progress(compiled)
-                elif not re.match(r"  [A-Z]", line):
+                # distcc's own errors only make it compile here.
+                elif not re.match(r"  [A-Z]|distcc\[", line):
                     process.check_disk_full(line, "the kernel build")
                     if _OUT_OF_MEMORY.search(line):
                         raise AutoosdError("the build ran out of memory", OUT_OF_MEMORY_HINT)
@@ -121,19 +129,23 @@ class Kbuild:
 
     def undefined_symbols(self, objects: Path, modules: Collection[str]) -> set[str]:
         """Return the symbols that these modules cannot be loaded without."""
-        nm = [self._compiler.binutil("nm"), "--undefined-only", "--portability", *modules]
+        nm = [self.compiler.binutil("nm"), "--undefined-only", "--portability", *modules]
         output = process.run(self._command(nm, objects), env=self._environment())
         # The module loader ignores the GOT's symbol, as modpost does.
         return set(re.findall(r"^(\S+) U\b", output, re.MULTILINE)) - {"_GLOBAL_OFFSET_TABLE_"}
 
     def copy(self, names: list[str], origin: Path, target: Path) -> None:
         """Copy files in this order, as the build's user, who could have made any of them a link."""
-        self._account.give(target)
+        self.account.give(target)
         self.run(["cp", "--parents", "--target-directory", target, "--", *names], origin)
 
     def run(self, argv: process.Argv, folder: Path) -> None:
         """Run another program than make as the build's user, in one of the build's folders."""
         process.run(self._command(argv, folder), timeout=3600)
+
+    def run_compiler(self, argv: process.Argv, folder: Path, variables: Mapping[str, str]) -> None:
+        """Run a compiler as make would, with more variables."""
+        process.run(self._command(argv, folder), env={**self._environment(), **variables})
 
     def parse_tree(self, config_file: Path) -> Menu:
         """Return the Kconfig tree under this config, parsed in a process of its own."""

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,22 +15,33 @@ from autoosd.build import (
     bundle,
     compiler,
     drivers,
-    headers,
     packages,
     requirements,
     signing_keys,
 )
 from autoosd.build.builder import BuildSpec, Modules, Progress, Toolchain
+from autoosd.build.compilation import Compilation
+from autoosd.build.compiler import Compiler
+from autoosd.build.distcc import Distcc
 from autoosd.build.excerpts import Excerpts
+from autoosd.build.flags import (
+    INSTRUCTION_SETS,
+    TRAINING,
+    UNTRAINED,
+    Flags,
+    can_be_trained,
+    has_thin_lto,
+)
+from autoosd.build.guidance import Guidance
 from autoosd.build.kbuild import Kbuild
 from autoosd.build.kconfig import config as configs
 from autoosd.build.kconfig.config import Config
 from autoosd.build.kconfig.tree import Menu
 from autoosd.build.limits import BUILD_SPACE_MIB, Limits
 from autoosd.build.sanitize import sanitize
-from autoosd.build.singles import SingleTargets
 from autoosd.build.source import Source, suits_kbuild
-from autoosd.errors import AutoosdError, InputError
+from autoosd.build.training_profile import Profiles, TrainingProfile
+from autoosd.errors import AutoosdError, InputError, KernelError
 from autoosd.host import files, process
 from autoosd.host.accounts import Account
 from autoosd.host.arch import Arch, this_arch
@@ -79,6 +91,7 @@ class NativeBuilder:
         self._kbuild = Kbuild(
             self._source, arch, self.compiler, self._cache_dir, self._limits, self._account
         )
+        self._distcc = Distcc(settings.distcc, self._cache_dir / "distcc", self._limits.jobs)
         self._flavour = flavour
 
     @property
@@ -95,8 +108,13 @@ class NativeBuilder:
         if self._arch != this_arch() and not self.compiler.prefix:
             name = f"{self._arch.triplet}-linux-gnu"
             raise AutoosdError(f"{name}-gcc is not installed", f"install gcc-{name}")
-        requirements.check(config or {}, self.compiler)
+        requirements.check(config or {}, self._kbuild_for(Flags.of(config or {})).compiler)
+        self._distcc.check_installed()
         requirements.check_firmware(config or {}, self._source.tree)
+
+    def _kbuild_for(self, flags: Flags) -> Kbuild:
+        clang = self.compiler.for_lto() if flags.lto else None
+        return replace(self._kbuild, compiler=clang or self.compiler, kcflags=flags.kcflags)
 
     def toolchain(self) -> Toolchain:
         return Toolchain(
@@ -117,14 +135,32 @@ class NativeBuilder:
         return configs.parse(self.config_file(config), "the resolved config")
 
     def config_file(self, config: Config) -> str:
-        """Return the .config that `olddefconfig` writes for `config`, with its header."""
+        """Return the .config that `olddefconfig` writes for `config`, with its header.
+
+        It ends with those of the compiler's options that this toolchain can follow.
+        """
+        flags = Flags.of(config)
+        kbuild = self._kbuild_for(flags)
 
         def olddefconfig(folder: Path) -> str:
             show_status("resolving a kernel config")
-            self._kbuild.configure(folder, "olddefconfig")
-            return (folder / ".config").read_text()
+            kbuild.configure(folder, "olddefconfig")
+            text = (folder / ".config").read_text()
+            possible = self._possible(flags, kbuild.compiler, configs.parse(text, "a config"))
+            return text + configs.render(possible.lines)
 
-        return self._answer(config, "resolve", olddefconfig)
+        return self._answer(configs.with_values(config, flags.symbols), "resolve", olddefconfig)
+
+    def _possible(self, flags: Flags, chosen: Compiler, resolved: Config) -> Flags:
+        wanted = INSTRUCTION_SETS.get(flags.march or "")
+        fits = (
+            wanted and wanted.arch == self._arch.kbuild and chosen.accepts(wanted.probe, self._arch)
+        )
+        return Flags(
+            march=flags.march if fits else None,
+            lto=flags.lto if has_thin_lto(resolved) else None,
+            pgo=flags.pgo if can_be_trained(resolved) else None,
+        )
 
     def complete(self, fragment: Config) -> Config:
         """Return the smallest config that has `fragment`, by `allnoconfig`."""
@@ -151,7 +187,7 @@ class NativeBuilder:
     def tree(self, config: Config) -> Menu:
         def parse(folder: Path) -> str:
             show_status("reading the kernel's Kconfig files")
-            return self._kbuild.parse_tree(folder / ".config").dump_json()
+            return self._kbuild_for(Flags.of(config)).parse_tree(folder / ".config").dump_json()
 
         return Menu.load_json(self._answer(config, f"tree {_PARSER_VERSION}", parse))
 
@@ -175,7 +211,8 @@ class NativeBuilder:
     def _answer(self, config: Config, question: str, work: Callable[[Path], str]) -> str:
         # Not by BuildSpec, whose digest of a whole source tree would delay the first answer.
         toolchain = (self._source.identity, self._compiler_version, self._arch.kbuild)
-        asked = (configs.digest(config), self.compiler.probed_files(), question)
+        tools = self._kbuild_for(Flags.of(config)).compiler.probed_files()
+        asked = (configs.digest(config), tools, question)
         key = _digest(*toolchain, __version__, *asked)
         answer = self._cache_dir / "answers" / key
         # A folder of its own, so that questions need not wait for a build.
@@ -200,6 +237,11 @@ class NativeBuilder:
     def submit(self, config: Config, modules: Modules = None) -> None:
         """Do nothing: a build on this machine would disturb the measurements."""
 
+    def add_profile(self, data: bytes) -> str:
+        """Check a training profile from another machine, and keep it. Returns its digest."""
+        TrainingProfile.unpack(data, self.toolchain())
+        return Profiles(self._cache_dir).add(data)
+
     def bundle_path(self, key: str) -> Path:
         """Return where the bundle with this key is, or will be once it is built."""
         return self._cache_dir / "builds" / f"{key}.tar"
@@ -223,72 +265,48 @@ class NativeBuilder:
         config, cache_dir = sanitize(config), self._cache_dir
         packages.check_tools(format)
         self.check_can_compile(config)
-        objects, log = cache_dir / "objects", cache_dir / "packaging.log"
-        name = f"LOCALVERSION=-{packages.FLAVOUR}-{self._image_key(config)[:12]}"
-
-        def make(arguments: list[str], wrapper: process.Argv) -> None:
-            words = [f"-j{self._limits.jobs}", name, *arguments]
-            self._kbuild.compile(objects, words, log, progress, wrapper)
-
+        name = f"{packages.FLAVOUR}-{self._image_key(config)[:12]}"
         with files.locked(cache_dir / "build.lock"):
             files.require_space(cache_dir, BUILD_SPACE_MIB)
-            files.write_text(log, "")
-            self._configure(objects, self.resolve(config))
-            make([], ())
-            used = (objects, cache_dir / "ccache", self._source.tree)
-            return packages.make(format, cache_dir, used, self._account, make, out)
+            build = self._prepare(config, name, cache_dir / "packaging.log", progress)
+            build.make([])
+            build.check_guidance()
+            aids = (cache_dir / name for name in ("ccache", "distcc", "guidance"))
+            used = (build.objects, self._source.tree, *filter(Path.exists, aids))
+            return packages.make(format, cache_dir, used, self._account, build.make, out)
 
-    def _configure(self, objects: Path, resolved: Config) -> None:
-        files.write_text(objects / ".config", configs.render(resolved))
-        (objects / "modules.order").unlink(missing_ok=True)  # the last build's, and maybe root's
-        self._kbuild.configure(objects, "olddefconfig")
+    def _prepare(self, config: Config, name: str, log: Path, progress: Progress) -> Compilation:
+        """Configure the folder of objects, and return what compiles in it."""
+        flags, resolved = Flags.of(config), self.resolve(config)
+        if flags.pgo == UNTRAINED or Flags.of(resolved) != flags:
+            wanted = " ".join(f"{knob}={value}" for knob, value in flags.lines.items())
+            raise KernelError(f"this builder cannot build with {wanted}", "start a new campaign")
+        kbuild, guidance = self._kbuild_for(flags), None
+        distcc = self._distcc.matching(kbuild)
+        # One fixed folder: a path that changes would defeat both make and ccache.
+        objects, variables = self._cache_dir / "objects", distcc.environment
+        if flags.pgo == TRAINING:
+            # None of its objects is of use to another kernel.
+            objects, variables = self._cache_dir / "training", variables | {"CCACHE_DISABLE": "1"}
+        if flags.profile:
+            data = Profiles(self._cache_dir).read(flags.profile)
+            profile = TrainingProfile.unpack(data, self.toolchain())
+            guidance = Guidance(profile, self._cache_dir / "guidance" / flags.profile)
+            guidance.lay_out(objects)
+        makefiles = [guidance.makefile] if guidance else []
+        kbuild = replace(kbuild, makefiles=makefiles, variables=variables)
+        arguments = [f"-j{distcc.jobs}", f"LOCALVERSION=-{name}"]
+        build = Compilation(kbuild, objects, resolved, arguments, log, progress, guidance)
+        build.configure()
+        return build
 
     def _compile(self, config: Config, modules: Modules, path: Path, progress: Progress) -> None:
-        # One fixed folder: a path that changes would defeat both make and ccache.
-        objects, staging = self._cache_dir / "objects", self._cache_dir / "staging"
-        log, image_key = path.with_suffix(".log"), self._image_key(config)[:12]
-        common = [f"-j{self._limits.jobs}", f"LOCALVERSION=-{self._flavour}-{image_key}"]
-
-        def make(arguments: list[str]) -> None:
-            self._kbuild.compile(objects, [*common, *arguments], log, progress)
-
-        files.write_text(log, "")
-        resolved = self.resolve(config)
-        self._configure(objects, resolved)
-        files.remove_tree(staging)
-        self._account.give(staging)
-        with signing_keys.kept(self._kbuild, objects, self._cache_dir / "keys" / image_key):
-            self._make_kernel(resolved, modules, objects, make)
-        release = (objects / "include/config/kernel.release").read_text().strip()
-        if resolved.get("CONFIG_MODULES") == "y":
-            install = [f"INSTALL_MOD_PATH={staging}", "INSTALL_MOD_STRIP=1", "DEPMOD=true"]
-            make([*install, "modules_install"])
-            if modules is None or headers.REQUEST in modules:
-                installed = staging / "lib/modules" / release
-                headers.pack(self._kbuild, self._source.tree, objects, self._arch.kbuild, installed)
-        bundle.pack(
-            path,
-            release=release,
-            config=objects / ".config",
-            image=objects / "arch" / self._arch.kbuild / "boot" / self._arch.image,
-            modules=staging / "lib/modules" / release,
-            requested=modules,
-        )
-        files.remove_tree(staging)
-
-    def _make_kernel(
-        self, config: Config, modules: Modules, objects: Path, make: Callable[[list[str]], None]
-    ) -> None:
-        image = self._arch.image
-        if config.get("CONFIG_MODULES") != "y":
-            make([image])
-        # A trimmed image exports only what the modules that are built with it use.
-        elif modules is None or config.get("CONFIG_TRIM_UNUSED_KSYMS") == "y":
-            make([image, "modules"])
-        else:
-            make([image])
-            if not SingleTargets(self._kbuild, self._source.tree, objects, make).build(modules):
-                make([image, "modules"])
+        key = self._image_key(config)[:12]
+        build = self._prepare(config, f"{self._flavour}-{key}", path.with_suffix(".log"), progress)
+        with signing_keys.kept(build.kbuild, build.objects, self._cache_dir / "keys" / key):
+            build.make_kernel(modules)
+        build.pack(path, modules)
+        files.remove_tree(self._cache_dir / "training")
 
     @staticmethod
     def _forget_old_builds(folder: Path) -> None:

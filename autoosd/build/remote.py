@@ -6,8 +6,10 @@ from typing import Protocol
 
 from autoosd.build import bundle
 from autoosd.build.builder import Modules, Progress, Toolchain
+from autoosd.build.flags import Flags
 from autoosd.build.jobs import Job, Question, RemoteResolver
 from autoosd.build.kconfig.config import Config
+from autoosd.build.training_profile import Profiles
 from autoosd.errors import AutoosdError, KernelError
 from autoosd.host import files
 from autoosd.host.connection import Connection, Refused, Unreachable
@@ -38,6 +40,13 @@ class Routes(Protocol):
     def longest_queue_seconds(self) -> float:
         """How long a job may stay queued before the board gives up on it."""
 
+    @property
+    def takes_profiles(self) -> bool:
+        """Whether it can be sent a training profile."""
+
+    def send_profile(self, packed: bytes) -> None:
+        """Give it a training profile, which a config may then name."""
+
     def toolchain(self, target: str) -> Toolchain:
         """Return what it builds this target with."""
 
@@ -62,14 +71,21 @@ class RemoteBuilder(RemoteResolver):
     def toolchain(self) -> Toolchain:
         return self.routes.toolchain(self.target)
 
+    @property
+    def takes_profiles(self) -> bool:
+        return self.routes.takes_profiles
+
     def answer(self, question: Question) -> str:
         return self._finished(question, lambda objects: None).answer
 
     def submit(self, config: Config, modules: Modules = None) -> None:
-        if self.routes.builds_ahead:
+        if self.routes.builds_ahead and not Flags.of(config).pgo:  # a profile comes first
             self._submit(self.question("build", config, modules))
 
     def build(self, config: Config, progress: Progress, modules: Modules = None) -> Path:
+        if digest := Flags.of(config).profile:
+            packed = Profiles(self.cache_dir).read(digest)
+            self.routes.connection.retrying(lambda: self.routes.send_profile(packed))
         question = self.question("build", config, modules)
         download = self.routes.download(question, self._finished(question, progress))
         folder = self.cache_dir / "downloads"

@@ -24,19 +24,26 @@ from autoosd.schema import SchemaError
 _LEAST_TOKEN_LENGTH = 16
 
 
-async def _body(request: Request) -> Body:
+async def _bytes(request: Request) -> bytes:
     """Read a request's body. FastAPI would read it before the token has been checked."""
     length = request.headers.get("Content-Length", "")
     if not re.fullmatch(r"[0-9]{1,9}", length) or int(length) > configs.SIZE_LIMIT:
         raise InputError("the request is too large, or has no length", "send at most 4 MiB")
     try:
-        return Body.load_json(await request.body())
-    except (SchemaError, ClientDisconnect) as error:
+        return await request.body()
+    except ClientDisconnect:
+        raise InputError("the request is cut short", "send it again") from None
+
+
+async def _body(request: Request) -> Body:
+    try:
+        return Body.load_json(await _bytes(request))
+    except SchemaError as error:
         hint = "run the same version of autoosd on the board and the builder"
         raise InputError(f"bad request: {error}", hint) from None
 
 
-_BODY = Depends(_body)
+_BYTES, _BODY = Depends(_bytes), Depends(_body)
 
 
 def _question(kind: JobKind, body: Body) -> Question:
@@ -72,6 +79,10 @@ def _routes(builder: NativeBuilder) -> APIRouter:
     @routes.post("/excerpts")
     def excerpts(body: Body = _BODY) -> Any:
         return {"excerpts": json.loads(jobs.answer(builder, _question("excerpts", body)))}
+
+    @routes.post("/profiles")
+    def add_profile(packed: bytes = _BYTES) -> Any:
+        return {"digest": builder.add_profile(packed)}
 
     @routes.post("/builds")
     def submit(body: Body = _BODY) -> Build:

@@ -65,7 +65,7 @@ class SingleTargets:
             for directory, target in listed.misrouted(targets)
         )
         files.write_text(path := self.objects / "misrouted.mk", "".join(rules))
-        return f"MAKEFILES={path}"
+        return self.kbuild.makefiles_and(path)
 
     def _words(self, name: str) -> list[str]:
         return (files.read_attribute(self.objects / name) or "").split()

@@ -76,6 +76,7 @@ class BuilderRoutes:
 
     connection: Connection
     longest_queue_seconds = math.inf  # a builder that answers is working through its queue
+    takes_profiles = True
 
     @classmethod
     def of(cls, settings: BuilderSettings) -> "BuilderRoutes":
@@ -101,6 +102,11 @@ class BuilderRoutes:
 
     def toolchain(self, target: str) -> Toolchain:
         return self.connection.retrying(lambda: self.connection.ask(Toolchain, "GET", "/toolchain"))
+
+    def send_profile(self, packed: bytes) -> None:
+        headers = {"Content_Length": str(len(packed)), "Content_Type": "application/zip"}
+        with self.connection.stream("POST", "/profiles", [packed], **headers):
+            pass
 
     def submit(self, question: Question) -> Job:
         body = Body(

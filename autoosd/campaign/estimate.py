@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from autoosd.bench import verdict
+from autoosd.bench.stages import confidence_after, confidence_of_a_look, least_to_pass, looks
 from autoosd.build.limits import BUILD_SPACE_MIB
 from autoosd.change import BOOT, BUILD, RUNTIME, Stage
 from autoosd.deploy.whole import Needs
 from autoosd.host import systemd
+from autoosd.search import pgo
+from autoosd.search.history import Budget
 from autoosd.settings import Settings
 from autoosd.trial.records import Trial
 
@@ -17,8 +20,7 @@ _KERNELS: dict[Stage, int] = {RUNTIME: 2, BOOT: 2, BUILD: 3}
 _DRILL_JUMPS, _DRILL_RESETS = 3, 3
 _KERNEL_MIB = 3 * 150  # the baseline, the champion and a candidate, each with modules and initramfs
 _SOURCE_MIB = 1500
-# Nine trials in ten prove a gain that is this many times the reach of its interval.
-_POWER = 1.65
+_NINE_IN_TEN = 1.5  # standard errors, which leave room for both ways of missing a gain
 _GUESSED_BOOT_SECONDS, _GUESSED_RUN_SECONDS, _GUESSED_BUILD_SECONDS = 60, 10, 1500
 # The shutdown, the loading and the daemon's start, and two health checks, as multiples of a boot.
 _JUMP, _HEALTH = 2.0, 0.2
@@ -129,6 +131,10 @@ def estimate(
     if not drilled and set(stages) != {RUNTIME}:
         cost.reboots = _DRILL_JUMPS + _DRILL_RESETS
         cost.seconds = cost.down_seconds = head_start = drill_seconds(settings, pace)
+    may_train = BUILD in stages and budget.pgo and budget.builds >= pgo.LEAST_BUILDS
+    if may_train:
+        rest = pgo.rest_of(Budget.of(settings))
+        budget = budget.but(builds=rest.builds, hours=rest.hours)
     trials = 0
     for stage in itertools.islice(itertools.cycle(stages), len(stages) * budget.trials):
         affordable = stage != BUILD or max(cost.builds, 1) < budget.builds
@@ -144,6 +150,15 @@ def estimate(
     for _ in range(budget.trim_trials if confirmed else 0):
         if cost.seconds < budget.hours * 3600:
             spend(RUNTIME if set(stages) == {RUNTIME} else BOOT, 0, bench.boots)
+    if may_train:
+        training = pace.jump + pace.measuring + pace.reboot
+        cost.builds, cost.reboots = cost.builds + 1, cost.reboots + 2
+        cost.down_seconds += training
+        cost.seconds += training + pace.build
+        head_start = 0
+        spend(
+            BUILD, bench.screen_boots * bench.screen, bench.boots * (confirmed or not bench.screen)
+        )
     if confirmed and whole.builds:
         cost.builds += 1
         cost.seconds += whole.builds * pace.build
@@ -173,6 +188,13 @@ def most_prompt_tokens(settings: Settings, stages: Sequence[Stage]) -> int:
 def smallest_gain(settings: Settings, noise: float) -> float:
     """Return the smallest gain, in percent, that nine confirmations in ten would prove."""
     bench = settings.bench
-    error = noise * math.sqrt(2 / bench.boots)
-    beyond_margin = math.log1p(bench.margin_percent / 100) + 1.28 * error
-    return 100 * math.expm1(max(_POWER * verdict.reach(noise, bench.boots), beyond_margin))
+    boots = looks(bench.boots, bench.most_boots)
+    confidence = confidence_of_a_look(confidence_after(0), len(boots))
+    margin = math.log1p(bench.margin_percent / 100)
+    first = bench.screen_boots if bench.screen else bench.boots
+    # It must be let on after the first boots, and proved after the last.
+    bars = (
+        (first, least_to_pass(noise, first, bench.margin_percent)),
+        (boots[-1], max(margin, verdict.reach(noise, boots[-1], confidence))),
+    )
+    return 100 * math.expm1(max(bar + _NINE_IN_TEN * noise * math.sqrt(2 / n) for n, bar in bars))

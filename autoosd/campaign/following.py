@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from autoosd import notices
+from autoosd.build import flags
 from autoosd.change import BUILD, RUNTIME, STAGE_NAMES, STAGES
 from autoosd.deploy import carrying, history, record, updates, whole
 from autoosd.deploy.champions import boots_to_find
@@ -226,7 +227,8 @@ class Follower:
         request = Request(
             purpose="carry",
             given=carrying.up_to(carry.tuning.changes, stage),
-            boots=carry.boots or self.settings.updates.boots,
+            boots=self.settings.updates.boots,
+            to_beat=carry.to_beat,
             whole=True,
         )
         if stage == BUILD and not carry.built:
@@ -280,14 +282,17 @@ class Follower:
                 stock_cmdline = promotion.stock_cmdline(campaign.setup.cmdline)
                 campaign.setup = campaign.setup.but(cmdline=stock_cmdline)
             found = carrying.carry(request.given, search.searcher(campaign, []).advice_context())
-            symbols = (refusal for refusal in found.refused if refusal.change.is_symbol)
+            symbols = (refusal for refusal in found.refused if refusal.change.is_built_in)
             carry.left_out |= {refusal.change.assignment: refusal.why for refusal in symbols}
             if not at_stage(found.changes, BUILD):
                 raise KernelError("none of its Kconfig changes is left", "start a new campaign")
             report(Event.BUILDING, f"building trial {carry.tuning.trial} for {carry.release}")
             has_all = "modules" in whole.required(self.settings)
             modules = None if has_all else campaign.setup.wanted_modules
-            search.builder().build(found.config, self._watch(carry, store), modules)
+            builder, config = search.builder(), found.config
+            if flags.is_untrained(config):  # the guided kernel needs a boot of this one first
+                config, modules = flags.for_training(config, builder), campaign.setup.wanted_modules
+            builder.build(config, self._watch(carry, store), modules)
         carry.built = True
 
     def _watch(self, carry: Carry, store: Store) -> Callable[[int], None]:
@@ -310,8 +315,8 @@ class Follower:
             self._end_stage(carry, running, f"campaign {campaign.id} was stopped")
         elif trial and score and trial.observation.proved and (score.low or 0) > carry.to_beat:
             self._end_stage(carry, running, self._promote(carry, campaign, trial, running))
-        elif trial and not carry.boots and (boots := self._boots_for_second_try(carry, trial)):
-            carry.boots = boots
+        elif trial and not carry.retried and _may_have_lost_power(trial):
+            carry.retried = True
             self._save(carry)
         elif (
             trial and _was_too_busy(trial) and len(carry.stages) == 1 and carry.tries < _MOST_TRIES
@@ -321,16 +326,6 @@ class Follower:
             self._save(carry)
         else:
             self._end_stage(carry, running, _disappointment(campaign, trial))
-
-    def _boots_for_second_try(self, carry: Carry, trial: Trial) -> int:
-        """Return how many boots could change the outcome, or 0 if none could."""
-        bench, seen = self.settings.bench, trial.observation
-        if seen.against_stock:
-            bar = carry.to_beat * (1 + bench.margin_percent / 100)
-            return bench.boots if seen.against_stock.ratio > bar and not seen.broken_guards else 0
-        # A power cut looks like a hang.
-        was_cut = any(boot.phase == "failed" for boot in trial.boots)
-        return self.settings.updates.boots if was_cut else 0
 
     def _promote(self, carry: Carry, campaign: Campaign, trial: Trial, running: Running) -> str:
         """Promote a stage's trial. Returns "", or the reason why it may not be."""
@@ -352,7 +347,7 @@ class Follower:
 
     def _end_stage(self, carry: Carry, running: Running, failure: str) -> None:
         stage, *rest = carry.stages
-        carry.boots, carry.tries, carry.held_by = 0, 0, ""
+        carry.retried, carry.tries, carry.held_by = False, 0, ""
         if failure:
             carry.stages, carry.failures = rest, carry.failures | {stage: failure}
         else:
@@ -376,6 +371,12 @@ def _is_stale(campaign: Campaign, carry: Carry | None, is_superseded: bool) -> b
     if campaign.request.purpose == "carry":
         return is_superseded or not (carry and carry.awaits(campaign))
     return bool(carry and campaign.setup.stock_identity != carry.stock)
+
+
+def _may_have_lost_power(trial: Trial) -> bool:
+    """Whether it ended in a failed boot. A power cut looks like a hang."""
+    has_failed = any(boot.phase == "failed" for boot in trial.boots)
+    return has_failed and not trial.observation.against_stock
 
 
 def _was_too_busy(trial: Trial) -> bool:

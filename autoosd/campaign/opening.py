@@ -4,9 +4,11 @@ import time
 from pathlib import Path
 
 from autoosd.bench import suites
-from autoosd.build import baseline, needs, traps
+from autoosd.build import baseline, flags, needs, traps
+from autoosd.build.builder import Builder
 from autoosd.build.kconfig import config as configs
 from autoosd.build.kconfig import live
+from autoosd.build.kconfig.config import Config
 from autoosd.build.sanitize import sanitize
 from autoosd.change import BOOT, BUILD, RUNTIME, STAGE_NAMES, STAGES, Stage
 from autoosd.deploy import whole
@@ -14,7 +16,7 @@ from autoosd.doctor import Doctor, tunable_stages
 from autoosd.doctor.build import choose_builder
 from autoosd.errors import AutoosdError, InputError
 from autoosd.experiment import SearchState
-from autoosd.host import journal, kernel
+from autoosd.host import installation, journal, kernel
 from autoosd.host.journal import Event, report
 from autoosd.kexec import image
 from autoosd.knobs.kinds import stage_of
@@ -58,6 +60,21 @@ def _stages(settings: Settings, request: Request, state_dir: Path) -> list[Stage
     return stages
 
 
+def _can_train(settings: Settings, request: Request, builder: Builder, config: Config) -> bool:
+    """Whether a profile-guided build is wanted, and possible here."""
+    runs_code = settings.suite not in ("boot-time", "footprint")
+    if not (request.purpose == "tune" and settings.campaign.pgo and runs_code):
+        return False
+    if installation.is_locked_down():
+        why = "lockdown lets nobody read a kernel's counts"
+    elif flags.PGO not in builder.resolve(config | {flags.PGO: flags.UNTRAINED}):
+        why = "it needs GCC 11 or later, on this machine or on a builder of its own"
+    else:
+        return True
+    report(Event.NOTICE, f"there will be no profile-guided build: {why}")
+    return False
+
+
 def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign:
     """Examine the machine, and return a campaign that has not been stored yet."""
     if this_machine.running().temporary:
@@ -98,6 +115,7 @@ def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign
         campaign.baseline = store.save_config(config)
         campaign.setup = setup.but(
             lost_defences=traps.lost_defences(stock, builder.resolve(sanitize(stock))),
+            can_train=_can_train(settings, request, builder, config),
             wanted_modules=sorted({*wanted, *request.modules}),
             drivers=drivers,
             keep=keep | live.reasons(in_use, drivers),

@@ -23,7 +23,7 @@ from autoosd.knobs import lessons
 from autoosd.knobs.lessons import Lesson
 from autoosd.machine.forecast import STAYED, Forecaster
 from autoosd.machine.survey import Survey
-from autoosd.search import proposal
+from autoosd.search import pgo, proposal
 from autoosd.search.history import AskSuspects, Budget, Finish, History, Learn, Propose, Start
 from autoosd.search.next import next_experiments
 from autoosd.search.searcher import Configs, Searcher, Target, Update
@@ -118,6 +118,8 @@ class BoardSearch:
 
     def _take(self, campaign: Campaign, trials: list[Trial], searcher: Searcher) -> Update:
         request, budget = campaign.request, Budget.of(self.settings)
+        if campaign.setup.can_train and campaign.baseline and budget.builds >= pgo.LEAST_BUILDS:
+            budget = replace(budget, pgo=self.settings.campaign.pgo)
         if request.purpose != "tune":
             budget = replace(budget, trims=0, rounds=0 if request.completes else 1)
         if request.purpose == "carry":  # nobody has asked for the builds and boots of a bisection

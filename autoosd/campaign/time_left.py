@@ -6,7 +6,7 @@ from autoosd.campaign import estimate
 from autoosd.campaign.estimate import Pace
 from autoosd.change import BUILD, RUNTIME
 from autoosd.deploy.whole import Needs
-from autoosd.experiment import runs_for
+from autoosd.experiment import PGO_ADVISOR, runs_for
 from autoosd.knobs.kinds import at_stage
 from autoosd.settings import Settings
 from autoosd.trial.records import Campaign, Trial, hours_of
@@ -44,6 +44,7 @@ def seconds_left(
         trials=0 if trims else max(budget.trials - sum(trial.counts for trial in trials), 0),
         trim_trials=max(budget.trim_trials - trims, 0),
         hours=max(hours, 0),
+        pgo=campaign.setup.can_train and all(t.experiment.advisor != PGO_ADVISOR for t in trials),
     )
     later = estimate.estimate(settings.but(campaign=rest), stages, pace, True, _CONFIRMED, Needs())
     return seconds + later.seconds

@@ -111,7 +111,7 @@ def _features(
     live, changes = space.read().values, []
     for entry in entries().values():
         change = entry.change()
-        old = stock.get(change.knob, "n") if change.is_symbol else live.get(change.knob)
+        old = stock.get(change.knob, "n") if change.is_built_in else live.get(change.knob)
         applies = entry.applies_to(stock) if change.is_parameter else old is not None
         if applies and stage_of(change) in stages and entry.price in ("free", "feature"):
             changes.append(entry.change(old))

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from autoosd.build.kconfig import config as configs
-from autoosd.change import BUILD, Change
+from autoosd.change import Change
 from autoosd.cli.output import Reply, table
 from autoosd.cli.state import open_store
 from autoosd.errors import InputError, one_line
-from autoosd.knobs.kinds import at_stage
 from autoosd.machine import features
 from autoosd.trial import wording
 from autoosd.trial.evidence import Evidence
@@ -23,7 +22,7 @@ _SHOWN = 40  # lines of a log; --json has all that were kept
 def summary(changes: Sequence[Change]) -> str:
     """Return changes as one line, in which Kconfig changes are only counted."""
     words = [change.setting for change in changes if not change.is_symbol]
-    if symbols := len(at_stage(changes, BUILD)):
+    if symbols := sum(change.is_symbol for change in changes):
         count = f"{symbols} Kconfig {'changes' if symbols > 1 else 'change'}"
         words.append(f"+ {count}" if words else count)
     return " ".join(words)

@@ -73,7 +73,7 @@ def _export_packages(arguments: Namespace, findings: Findings) -> Reply:
     notes = [_UNGUARDED]
     if "btf" in best.lacks:
         notes.append("It has no BTF, since `autoosctl promote` has not completed this champion.")
-    if others := [change.setting for change in best.changes if not change.is_symbol]:
+    if others := [change.setting for change in best.changes if not change.is_built_in]:
         notes.append(f"Add these with `autoosctl export --format tuned`: {' '.join(others)}")
     return Reply({"files": written, "notes": notes}, "\n".join([*written, "", *notes]))
 

@@ -50,7 +50,7 @@ def objection(
             return AutoosdError(why, f'start a new campaign, or add "{name}" to champion.give_up')
     forgone = {name.replace("-", "_") for name in settings.build.forgo}
     added = [name for name in constraints.added_modules if name not in forgone]
-    if added and any(change.is_symbol for change in changes):
+    if added and any(change.is_built_in for change in changes):
         return AutoosdError(
             f"its kernel lacks {', '.join(added)}, and only modules of DKMS are rebuilt",
             "start a new campaign, or name them in build.forgo",

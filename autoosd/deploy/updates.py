@@ -29,7 +29,7 @@ class Carry(Model):
     asked: bool = False  # by a person, so `updates.reboots` does not apply
     concluded: int = 0  # the last campaign that needs no more attention
     # Of the first stage:
-    boots: int = 0  # of each kernel in its second try; 0 in its first
+    retried: bool = False  # the next stage has had its second try
     tries: int = 0  # at building its kernel, or at finding the machine quiet
     built: bool = False
     held_by: str = ""  # what it waits for, other than the reboot policy

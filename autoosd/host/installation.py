@@ -54,8 +54,13 @@ def signature_enforcer(root: Path = ROOT) -> str | None:
     # Four bytes of attributes come first.
     if variable.exists() and variable.read_bytes()[4:] == b"\x01":
         return "Secure Boot"
+    return "lockdown" if is_locked_down(root) else None
+
+
+def is_locked_down(root: Path = ROOT) -> bool:
+    """Whether the kernel's lockdown is on."""
     lockdown = read_attribute(root / "sys/kernel/security/lockdown")
-    return "lockdown" if lockdown and "[none]" not in lockdown else None
+    return bool(lockdown and "[none]" not in lockdown)
 
 
 def added_modules(release: str, root: Path = ROOT) -> set[str]:

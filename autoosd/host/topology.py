@@ -1,9 +1,9 @@
-"""How many processors, NUMA nodes and how much memory a machine has."""
+"""What processors, how many NUMA nodes and how much memory a machine has."""
 
 import re
 from pathlib import Path
 
-from autoosd.host import cpulist
+from autoosd.host import cpulist, isa
 from autoosd.host.files import read_attribute
 from autoosd.schema import Frozen
 
@@ -13,10 +13,13 @@ class Topology(Frozen):
 
     processors: int = 0  # with those that could be plugged in
     nodes: int = 0
+    instruction_sets: list[str] = []  # that every processor has, the largest first
 
     def __or__(self, other: "Topology") -> "Topology":
         return Topology(
-            processors=max(self.processors, other.processors), nodes=max(self.nodes, other.nodes)
+            processors=max(self.processors, other.processors),
+            nodes=max(self.nodes, other.nodes),
+            instruction_sets=[s for s in self.instruction_sets if s in other.instruction_sets],
         )
 
 
@@ -30,7 +33,7 @@ def read(root: Path = Path("/")) -> Topology:
     if not (processors := _listed(system / "cpu/possible")):
         return Topology()
     nodes = max(_listed(system / "node/possible"), default=0) + 1
-    return Topology(processors=max(processors) + 1, nodes=nodes)
+    return Topology(processors=max(processors) + 1, nodes=nodes, instruction_sets=isa.read(root))
 
 
 def online_processors(root: Path = Path("/")) -> frozenset[int]:

@@ -87,7 +87,7 @@ class Constraints(Model):
 
     def overridden(self, change: Change) -> str | None:
         """Say which of the administrator's settings it would override, or what hardware lose."""
-        if why := sizing.too_small(change, self.topology):
+        if why := sizing.misfit(change, self.topology):
             return why
         place = self.decided.get(related.plain(change.knob))
         if not place and stage_of(change) == RUNTIME:

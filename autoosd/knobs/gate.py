@@ -13,6 +13,7 @@ from autoosd.knobs.related import needed_symbols
 from autoosd.knobs.rules import Rules
 
 UNDONE = "olddefconfig sets it back, since other symbols force its value"
+UNSUPPORTED = "the toolchain cannot do that for this kernel"
 ALREADY = "it has that value already"
 
 
@@ -26,13 +27,13 @@ class Outcome:
 
     def effects(self, base: Config) -> list[Change]:
         """Return all that differs from `base`, with the symbols that olddefconfig has moved."""
-        cheap = [change for change in self.changes if not change.is_symbol]
+        cheap = [change for change in self.changes if not change.is_built_in]
         return [*cheap, *difference(base, self.config)]
 
 
 def why_inert(change: Change, base: Config, config: Config) -> str | None:
     """Say why a boot parameter or runtime value cannot act once `base` has become `config`."""
-    if change.is_symbol or not config:
+    if change.is_built_in or not config:
         return None
     for symbol in needed_symbols(change.knob):
         if base.get(symbol, "n") != "n" and config.get(symbol, "n") == "n":
@@ -68,7 +69,7 @@ def act(
 
     wanted: dict[str, Change] = {}
     for change in changes:
-        if change.is_symbol:
+        if change.is_built_in:
             change = Change.parse(change.assignment, base.get(change.knob, "n"), change.reason)
         if change.knob in wanted:
             refuse(change, f"it contradicts or repeats {wanted[change.knob].setting}")
@@ -89,7 +90,7 @@ def act(
             break
         # Even an undone request can move its symbol, so the rest are resolved without it.
         for change in undone:
-            refuse(change, UNDONE)
+            refuse(change, UNDONE if change.is_symbol else UNSUPPORTED)
         todo = [change for change in outcome.changes if change not in undone]
         outcome.config, outcome.changes = base, []
     for change in list(outcome.changes):

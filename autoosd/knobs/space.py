@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from autoosd.build.flags import LTO, MARCH
 from autoosd.change import PARAMETER_PREFIX, Change
 from autoosd.host import topology
 from autoosd.host.data import packaged_toml
@@ -13,7 +14,7 @@ from autoosd.knobs import related, tunables
 from autoosd.knobs.catalog import entries
 from autoosd.knobs.domain import Choices, Domain, Knob, Processors, Range, Text, common, parse
 from autoosd.knobs.kind import MOST_DEVICES, KernelFacts, matches_any
-from autoosd.knobs.kinds import runtime_kind_of
+from autoosd.knobs.kinds import kind_of, runtime_kind_of
 from autoosd.knobs.kinds.kconfig import knob_of
 from autoosd.knobs.tunables import DEVICE, Tunable
 
@@ -101,10 +102,12 @@ def knobs(
     `runtime` has stock's values, or is None without a machine to look at.
     """
     found = {name: knob_of(option) for name, option in kernel.options.items()}
-    for knob in (*_parameters(kernel), *_values(kernel, runtime, narrowed)):
+    # A profile-guided build is the search's own last step.
+    options = (kind_of(name).discover(name, kernel) for name in (MARCH, LTO) if kernel.options)
+    for knob in (*filter(None, options), *_parameters(kernel), *_values(kernel, runtime, narrowed)):
         found[knob.name] = replace(knob, domain=narrowed.get(knob.name, knob.domain))
     for change in inherited:
-        if not change.is_symbol and change.knob in found:
+        if not change.is_built_in and change.knob in found:
             found[change.knob] = replace(found[change.knob], value=change.new)
     return found
 

@@ -17,11 +17,13 @@ def succession(results: Iterable[R]) -> list[R]:
     line: list[R] = []
     to_beat = 1.0
     for result in sorted((r for r in results if r.observation.proved), key=lambda r: r.order):
-        stock = result.observation.against_stock
+        stock, luck = result.observation.against_stock, result.observation.layout_luck
+        if line and line[-1].experiment.config == result.experiment.config:
+            luck = 0  # they share one build
         if result.experiment.purpose == "trim":
             if line and line[-1].id == result.experiment.rival:
                 line.append(result)
-        elif stock and ((stock.low or 0) > to_beat or (line and _supersedes(result, line[-1]))):
+        elif stock and (stock.least(luck) > to_beat or (line and _supersedes(result, line[-1]))):
             line.append(result)
             to_beat = stock.ratio
     return line

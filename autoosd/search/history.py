@@ -27,6 +27,7 @@ class Budget:
     rounds: int | None = None  # of advice, if that is limited
     sweep_runs: int = 0  # for the sweeps of one experiment
     seed: int = 0
+    pgo: bool = False  # whether it ends with a profile-guided build
 
     @classmethod
     def of(cls, settings: Settings) -> "Budget":
@@ -83,7 +84,7 @@ class History:
 
     def with_symbols(self, numbers: Iterable[int]) -> list[int]:
         """Return those of the results that change a Kconfig symbol, and so need a build."""
-        return [n for n in numbers if any(change.is_symbol for change in self.by_id[n].own)]
+        return [n for n in numbers if any(change.is_built_in for change in self.by_id[n].own)]
 
     def trials_left(self, budget: Budget) -> int:
         """Return how many of the budget's trials have not been started."""

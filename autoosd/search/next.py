@@ -1,7 +1,9 @@
 """The one search. It is pure, and a lone board is a fleet with one slot."""
 
+from dataclasses import replace
+
 from autoosd.experiment import Experiment, Result
-from autoosd.search import correction, fusion, sweeping, trimming
+from autoosd.search import correction, fusion, pgo, sweeping, trimming
 from autoosd.search.history import Budget, Finish, History, Propose, Start, Step
 
 
@@ -10,8 +12,25 @@ def next_experiments(history: History, budget: Budget, slots: int) -> list[Step]
 
     Experiments start in waves, each on top of the champion of the waves before. When a wave has
     been screened, its gains are combined and confirmed. The points of a sweep run in waves of
-    their own, before the experiment that gets the winning values.
+    their own, before the experiment that gets the winning values. A profile-guided build is last.
     """
+    if not budget.pgo:
+        return _search(history, budget, slots)
+    rest = pgo.rest_of(budget)
+    if pgo.has_begun(history):
+        # With no time left, the search only draws the lesson.
+        steps = _search(history, replace(rest, hours=0), slots)
+        return [Finish(_reason(history, rest))] if _is_finish(steps) else steps
+    steps = _search(history, rest, slots)
+    is_due = _is_finish(steps) and history.hours < budget.hours
+    return [pgo.start(history, budget)] if is_due else steps
+
+
+def _is_finish(steps: list[Step]) -> bool:
+    return any(isinstance(step, Finish) for step in steps)
+
+
+def _search(history: History, budget: Budget, slots: int) -> list[Step]:
     has_room, in_time = len(history.running) < slots, history.hours < budget.hours
     follow_ups = [result for result in history.waiting if not result.counts]
     if follow_ups and has_room and in_time:

@@ -93,16 +93,19 @@ class Searcher:
             refused += checked.refused
             if checked.plan.groups or checked.plan.sweeps:
                 wanted.append(_experiment(checked.plan, advisor.name, context.rules.inherited))
-        advised = proposal.candidate(context, advice.changes)
-        parts = (at_stage(advised.changes, stage) for stage in STAGES)
-        wanted += [Experiment(advisor=advisor.name, own=part) for part in parts if part]
+        # Each stage alone, since a boot parameter is tried before the build that removes it.
+        for part in filter(None, (at_stage(advice.changes, stage) for stage in STAGES)):
+            advised = proposal.candidate(context, part)
+            refused += advised.refused
+            if advised.changes:
+                wanted.append(Experiment(advisor=advisor.name, own=advised.changes))
         if self.settings.security.policy == "price":
             context = replace(self._advice_context(self.target.baseline, []), stages=context.stages)
             for priced in itertools.islice(proposal.priced(context), _PRICES_PER_ROUND):
                 wanted.append(Experiment(purpose="price", advisor="security policy", own=priced))
         unaffordable = [each for each in wanted if _needs_build(each)][step.builds :]
         wanted = [each for each in wanted if each not in unaffordable]
-        update = self._queue(wanted, [*refused, *advised.refused], self._base(), advisor.name)
+        update = self._queue(wanted, refused, self._base(), advisor.name)
         return replace(update, state=update.state.but(notes=advice.notes or update.state.notes))
 
     def take_given(self, changes: Sequence[Change], purpose: Purpose, whole: bool) -> Update:
@@ -281,7 +284,7 @@ class Searcher:
         dropped = [
             change for change in inherited if change.knob not in _knobs(experiment.inherited)
         ]
-        inert = [change.assignment for change in dropped if not change.is_symbol]
+        inert = [change.assignment for change in dropped if not change.is_built_in]
         result = Result(experiment=experiment, observation=Observation(inert=inert))
         lowered = untraded(experiment.costs.defences, self.settings.security)
         if not experiment.own or (lowered and not self._is_priced(experiment)):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from autoosd.bench.sample import Sample
-from autoosd.build.builder import BuildSpec, Modules
+from autoosd.build.builder import BuildSpec, Modules, Toolchain
 from autoosd.change import Change
 from autoosd.kexec.image import Kernel
 from autoosd.knobs.constraints import Constraints
@@ -165,6 +165,9 @@ class Bench(Protocol):
 
     def measure(self, suite: SuiteName, image: str | None) -> Sample:
         """Measure the running kernel and its costs, with those of its `image` if just booted."""
+
+    def train(self, suite: SuiteName, toolchain: Toolchain) -> str:
+        """Run a suite on a training kernel, keep its profile, and return that one's digest."""
 
     def survey(self, profiled: bool) -> Survey:
         """Describe the hardware. If `profiled`, run the benchmark too, and see where time goes."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from autoosd.bench.sample import Sample
+from autoosd.build.builder import Toolchain
 from autoosd.change import STAGES, Change, Stage
 from autoosd.experiment import Outcome, Result, SearchState
 from autoosd.kexec.image import Kernel
@@ -12,12 +13,13 @@ from autoosd.machine.snapshot import Snapshot
 from autoosd.machine.survey import Survey
 from autoosd.schema import Frozen, Model
 
-Role = Literal["stock", "baseline", "candidate"]
+# The `training` kernel is the candidate with counters, for a profile-guided build.
+Role = Literal["stock", "baseline", "candidate", "training"]
 Status = Literal["active", "paused", "finished", "stopped", "failed"]
 # What a kernel that was built for a quick trial goes without.
 Part = Literal["modules", "btf"]
 # A `void` boot was cut short by something that says nothing about its kernel.
-BootPhase = Literal["jumping", "checking", "measuring", "measured", "failed", "void"]
+BootPhase = Literal["jumping", "checking", "measuring", "measured", "trained", "failed", "void"]
 
 
 class Request(Frozen):
@@ -29,7 +31,8 @@ class Request(Frozen):
     purpose: Literal["tune", "drill", "reprove", "try", "sample", "complete", "carry"] = "tune"
     given: list[Change] = []  # what to try, where no advisor is asked
     lease: int | None = None
-    boots: int = 0  # of each kernel, where the hub has said
+    boots: int = 0  # of each kernel before the first verdict, if not as the settings say
+    to_beat: float = 1  # the ratio of what a carry has brought back so far
     modules: list[str] = []  # that the hub has built
     whole: bool = False  # it is to be promoted
     completes: int | None = None  # the trial that is to be completed, and then promoted
@@ -51,6 +54,7 @@ class Setup(Frozen):
     cmdline: str
     modules: list[str] = []  # those that every built kernel must have
     wanted_modules: list[str] | None = None  # those that are built, if not all in the config
+    can_train: bool = False  # a profile can be taken here, and the builder can use it
     lost_defences: list[str] = []  # that the toolchain cannot build, so no built kernel has
     keep: dict[str, str] = {}  # the symbols that this machine was seen to need, and why
     drivers: dict[str, list[str]] = {}  # the same symbols, by the name of what they build
@@ -99,6 +103,7 @@ class Trial(Result):
     """An experiment on this machine, with how far it has got."""
 
     kernels: dict[str, Kernel] = {}  # by role; empty until all are installed
+    toolchain: Toolchain | None = None  # of its training kernel
     lacks: list[Part] = []
     not_built: list[str] = []  # descriptions of what stock has, and even its whole kernel has not
     incomplete: str = ""  # why the last try at completing it came to nothing
@@ -130,7 +135,7 @@ class Trial(Result):
     @property
     def needs_baseline(self) -> bool:
         """Whether it has Kconfig changes of its own, which must beat more than a rebuild."""
-        return self.wants_baseline and any(change.is_symbol for change in self.own)
+        return self.wants_baseline and any(change.is_built_in for change in self.own)
 
     @property
     def open_boot(self) -> Boot | None:
@@ -147,10 +152,10 @@ class Trial(Result):
         """Whether its next boot belongs to the screening."""
         return self.measured < self.screened
 
-    def samples(self, role: Role) -> list[Sample]:
-        """Return the samples of one kernel that its verdict rests on."""
+    def samples(self, role: Role, with_screening: bool = False) -> list[Sample]:
+        """Return the samples of one kernel that its verdict rests on, or all of them."""
         measured = [boot for boot in self.boots if boot.phase == "measured"]
-        latest = measured[self.screened :] or measured
+        latest = measured[0 if with_screening else self.screened :] or measured
         return [boot.sample for boot in latest if boot.role == role and boot.sample]
 
     def spend(self, phase: str, seconds: float) -> None:

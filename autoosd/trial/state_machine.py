@@ -91,7 +91,7 @@ def is_trusted(trial: Trial | None, running: Running, drill: Drill | None) -> bo
     drilled = drill is not None and drill.healthy_boot == running.boot_id
     # Such as a boot that an upgrade kept busy, and which must not end in the middle of that.
     boots = trial.boots if trial else []
-    blameless = any(boot.phase == "void" and boot.boot_id == running.boot_id for boot in boots)
+    blameless = any(b.phase in ("void", "trained") and b.boot_id == running.boot_id for b in boots)
     return not running.temporary or drilled or blameless or _was_measured(trial, running)
 
 
@@ -158,8 +158,11 @@ def fail_boot(campaign: Campaign, trial: Trial, cause: str, landed: bool | None)
 
 
 def give_up_on(role: Role, campaign: Campaign, trial: Trial, cause: str) -> None:
-    """Do without a kernel that the candidate was to be compared with."""
+    """Do without a kernel that the candidate was to be compared with, or trained by."""
     cause = f"the {role} kernel itself failed: {cause}"
+    if role == "training":
+        trial.end("abandoned", cause)
+        return
     if role == "stock":
         trial.end("abandoned", cause)
         campaign.status, campaign.note = "failed", cause

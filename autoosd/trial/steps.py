@@ -19,16 +19,17 @@ from autoosd.machine.snapshot import Snapshot
 from autoosd.settings import Settings, SuiteName
 from autoosd.trial import state_machine, wording
 from autoosd.trial.board import Board
-from autoosd.trial.building import Building
+from autoosd.trial.building import Building, use_profile
 from autoosd.trial.evidence import Evidence
 from autoosd.trial.judging import judge
 from autoosd.trial.records import Boot, Campaign, Trial
 from autoosd.trial.store import Store
 
+_CHANGED = ("candidate", "training")  # the kernels that get the trial's changes
 _LONGEST_JUMP = 3600.0  # more is a clock that was set, or a machine that was off
 
 
-def _symptom(error: ProgramError | OSError) -> str:
+def _symptom(error: AutoosdError | OSError) -> str:
     """Return the cause of an error, which is this kernel's fault unless the disk is full."""
     problem = explain(error)
     if isinstance(problem, DiskFull):
@@ -74,7 +75,7 @@ class Steps:
         self._commit()
         self._report(Event.JUMPING, f"jumping into the {role} kernel")
         parameters = [
-            *launch_of(trial.changes if role == "candidate" else []).parameters,
+            *launch_of(trial.changes if role in _CHANGED else []).parameters,
             f"autoosd.trial={trial.id}:{role}",
             f"{NONCE_PARAMETER}={boot.nonce}",
         ]
@@ -139,11 +140,13 @@ class Steps:
         """Apply the candidate's runtime values, and check the machine's health."""
         trial, checking = self.trial, health_check.longest_seconds(self.settings.health)
         running = choose_suite(self.settings, self._suite).seconds
+        if trial.boots[-1].role == "training":
+            running *= 2  # its counters slow the kernel, and take time to read
         if self._is_profiled:
             running += choose_suite(self.settings, self.settings.screen_suite).seconds
             running += profiler.OWN_SECONDS
         measuring = self.settings.bench.quiet_seconds + running + checking
-        if trial.boots[-1].role == "candidate":
+        if trial.boots[-1].role in _CHANGED:
             self._apply_changes(undo_after=checking + measuring if trial.live else None)
             if not trial.open_boot:
                 return
@@ -208,6 +211,9 @@ class Steps:
     def measure(self) -> None:
         """Run the benchmark, and check the machine's health once more."""
         boot = self.trial.boots[-1]
+        if boot.role == "training":
+            self._train()
+            return
         self._report(Event.MEASURING, f"measuring the {boot.role} kernel")
         sick = "the health check after the benchmark failed"
         try:
@@ -229,14 +235,38 @@ class Steps:
                     self.campaign.resets = 0
                 self._commit()
 
+    def _train(self) -> None:
+        """Run the benchmark for its counts, and send the trial back to be built with them."""
+        trial = self.trial
+        assert trial.toolchain
+        self._report(Event.MEASURING, "counting what the benchmark runs in the training kernel")
+        try:
+            with self._timed("train"):
+                digest = self.board.bench.train(self.settings.suite, trial.toolchain)
+        except (KernelError, ProgramError, OSError) as error:
+            self._fail_here(f"no profile was taken: {_symptom(error)}")
+            return
+        if self._is_healthy("the health check after the training failed"):
+            trial.boots[-1].phase = "trained"
+            use_profile(self.store, trial, digest)
+            self._commit()
+
     def judge(self) -> None:
-        """End the trial with its verdict, or give it the boots that confirm it."""
-        judge(self.trial, self.settings.bench)
+        """End the trial with its verdict, or give it more boots."""
+        trial, request = self.trial, self.campaign.request
+        bench = self.settings.bench.but(boots=request.boots or self.settings.bench.boots)
+        rival = self.store.trial(trial.experiment.rival or 0)
+        score = rival and trial.experiment.purpose == "gain" and rival.observation.against_stock
+        judge(trial, bench, score.ratio if score else request.to_beat)
         self._commit()
-        if not self.trial.outcome:
-            self._report(
-                Event.CONFIRMING, "the candidate looks faster, so more boots will confirm that"
+        if not trial.outcome:
+            is_first = trial.measured == trial.screened
+            why = (
+                "so more boots will confirm that"
+                if is_first
+                else "but that takes more boots to prove"
             )
+            self._report(Event.CONFIRMING, f"the candidate looks faster, {why}")
 
     @property
     def _is_profiled(self) -> bool:
@@ -245,7 +275,8 @@ class Steps:
         may_be_crowned = request.purpose == "tune" and trial.experiment.purpose == "gain"
         wanted = request.profiled or (may_be_crowned and not trial.is_screening)
         is_last = "candidate" not in trial.schedule[trial.measured + 1 :]
-        return wanted and is_last and trial.boots[-1].role == "candidate"
+        is_due = is_last and trial.boots[-1].role == "candidate" and not trial.observation.profile
+        return wanted and is_due
 
     @property
     def _suite(self) -> SuiteName:

@@ -11,6 +11,7 @@ from typing import Any
 from autoosd.bench import costs, suites
 from autoosd.bench.sample import Sample
 from autoosd.build.additions import Additions
+from autoosd.build.builder import Toolchain
 from autoosd.build.kernels import Kernels
 from autoosd.change import Change
 from autoosd.errors import AutoosdError
@@ -192,6 +193,17 @@ class _Bench:
         sample = suites.measure(suites.choose_suite(self._settings, suite), self._settings.bench)
         sample.add_costs(spent)
         return sample
+
+    def train(self, suite: SuiteName, toolchain: Toolchain) -> str:
+        # Only one boot of a campaign needs these.
+        from autoosd.build import gcov
+        from autoosd.build.training_profile import Profiles, TrainingProfile
+
+        with suites.choose_suite(self._settings, suite).set_up() as workload:
+            gcov.reset()
+            workload()
+            profile = TrainingProfile.of(toolchain, gcov.read())
+        return Profiles(self._settings.build.cache_dir).add(profile.pack())
 
     def survey(self, profiled: bool) -> Survey:
         if profiled:

@@ -40,7 +40,7 @@ Recommends:     bc bison ccache cpio diffutils elfutils-libelf-devel findutils f
 Recommends:     dwarves kexec-tools make python3-fastapi python3-uvicorn
 Recommends:     openssl openssl-devel patch perl-interpreter python3-kconfiglib shfmt xz zstd
 Recommends:     bubblewrap ethtool strace
-Suggests:       bpftrace elfutils-devel iputils koji mokutil perf sbsigntools
+Suggests:       bpftrace clang distcc elfutils-devel iputils koji lld llvm mokutil perf sbsigntools
 # Only a machine that builds needs kconfiglib, so the wheel's own list is not used.
 %{?python_disable_dependency_generator}
 

@@ -1,10 +1,11 @@
 import math
 import random
 
+import numpy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import linalg, stats
 
 from autoosd.bench import quick, results
 from autoosd.bench.sample import Sample
@@ -62,12 +63,28 @@ def test_one_disturbed_boot_is_left_out_and_two_are_not():
     assert (two.verdict, "slow boot" in two.note) == ("unsure", False)
 
 
-def test_a_drift_that_outweighs_the_difference_is_named():
-    def sliding(turns):
-        return [Sample(score=100 - turn, turn=turn) for turn in turns]
+def test_a_drift_that_outweighs_the_difference_is_taken_out_and_named():
+    def sliding(level, turns):
+        return [Sample(score=level * 0.99**t * (1 + t % 3 / 1000), turn=t) for t in turns]
 
-    result = compare(sliding([0, 3, 4, 7, 8]), sliding([1, 2, 5, 6, 9]), 1)
-    assert (result.verdict, "drifted by -8" in result.note) == ("unsure", True)
+    result = compare(sliding(100, [0, 3, 4, 7, 8]), sliding(103, [1, 2, 5, 6, 9]), 1)
+    assert (result.verdict, result.ratio) == ("better", pytest.approx(1.03, abs=0.001))
+    assert "drifted by -8" in result.note
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_with_a_drift_the_interval_is_that_of_a_regression(seed):
+    rng = random.Random(seed)
+    turns = [list(range(0, 40, 2)), list(range(21, 61, 2))]  # the new kernel comes late
+    rows = [(new, t, rng.uniform(0, 0.02) + t / 500) for new in (0, 1) for t in turns[new]]
+    old, new = ([Sample(score=math.exp(y), turn=t) for k, t, y in rows if k == n] for n in (0, 1))
+    design = [[1, kernel, turn] for kernel, turn, _ in rows]
+    fit, squares, *_ = linalg.lstsq(design, [y for *_, y in rows])
+    variance = squares / 37 * linalg.inv(numpy.transpose(design) @ design)[1, 1]
+    result = compare(old, new, 1)
+    assert math.log(result.ratio) == pytest.approx(fit[1])
+    half = stats.t.ppf(0.975, 37) * math.sqrt(variance)
+    assert math.log(result.high / result.ratio) == pytest.approx(half, rel=0.01)
 
 
 def test_the_boots_needed_would_do():

@@ -17,6 +17,7 @@ from autoosd.build.server import application
 from autoosd.build.wire import BuilderRoutes
 from autoosd.errors import AutoosdError, KernelError
 from autoosd.settings import BuilderSettings
+from tests.build.test_training_profile import packed
 from tests.conftest import serving_application
 
 TOKEN = "0123456789abcdef"
@@ -196,3 +197,21 @@ def test_tls(builder, connect, tmp_path):
         assert connect(url, ca_file=certificate).toolchain().version == "6.1.7"
         with pytest.raises(AutoosdError, match="CERTIFICATE_VERIFY_FAILED"):
             connect(url).toolchain()
+
+
+def test_a_builder_keeps_a_boards_profile_only_if_it_is_whole_and_its_own(
+    server, connect, builder, tmp_path
+):
+    remote, own = connect(server), packed(builder.toolchain())
+    remote.routes.send_profile(own)
+    for bad, why in ((own[:-9], "cut short"), (packed(), "for another"), (bytes(5 << 20), "large")):
+        with pytest.raises(AutoosdError, match=why):
+            remote.routes.send_profile(bad)
+    assert [path.read_bytes() for path in (tmp_path / "cache/profiles").iterdir()] == [own]
+
+
+def test_only_listed_options_reach_the_compiler(server, connect):
+    with pytest.raises(AutoosdError, match="compiler:march=native is not one of"):
+        connect(server).build(STOCK | {"compiler:march": "native"}, print)
+    with pytest.raises(AutoosdError, match="cannot build with compiler:pgo=y"):
+        connect(server).build(STOCK | {"compiler:pgo": "y"}, print)

@@ -110,7 +110,7 @@ def test_on_this_machine_it_stays_while_something_uses_it(
     def outcome():
         knobs = [change["knob"] for change in propose(BASE, "--this-machine")[1]["changes"]]
         status, _ = reviewed(BASE, f"{BASE}CONFIG_PSI=n\n", "--this-machine")
-        return "cmdline:psi" in knobs, status
+        return "CONFIG_PSI" in knobs, status
 
     monkeypatch.setattr("autoosd.host.kernel.command_line", lambda: "ro")
     assert outcome() == (True, 0)

@@ -1,14 +1,15 @@
 """Screening, confirmation, guards and trimming."""
 
+import functools
 import random
 
 import pytest
 
-from autoosd.bench.stages import confidence_after
+from autoosd.bench.stages import confidence_after, confidence_of_a_look, looks
 from autoosd.search.champion import champion
 from autoosd.search.shares import shares
-from tests import simulation
 from tests.fakes import World
+from tests.simulation import Machine, normal
 
 TUNED = "CONFIG_SCHEDSTATS=n"
 
@@ -16,14 +17,52 @@ TUNED = "CONFIG_SCHEDSTATS=n"
 def test_the_simulated_rates_of_error():
     """Small samples, so with slack. benchmarks/verdicts.py has the figures."""
     chance = random.Random(1)
-    assert simulation.false_champions(chance, 0.05, 40) <= 0.1
-    assert simulation.power(chance, 0.03, 0.01, 200) >= 0.86
-    assert simulation.coverage(chance, 0.03, 0.01, 200) >= 0.9
+    assert Machine(chance, 0.03, normal).false_champions(15) <= 0.1
+    assert Machine(chance, 0.01, normal, layout=0.01).false_champions(30) <= 0.1
+    assert Machine(chance, 0.03, normal, drift=0.005).power(0.05, 80) >= 0.86
+    assert Machine(chance, 0.01).coverage(0.03, 80) >= 0.9
+    assert set(Machine(chance, 0.03, normal).boots(-0.1, 40)) == {3}
 
 
-def test_all_confirmations_together_stay_within_the_chance_of_error():
-    assert confidence_after(0) == 0.96
-    assert sum((1 - confidence_after(k)) / 2 for k in range(20)) < 0.04
+def test_all_looks_of_all_confirmations_together_stay_within_the_chance_of_error():
+    assert looks(5, 24) == [5, 8, 12, 18, 24]
+    assert looks(5, 3) == [5]
+    each = [1 - confidence_of_a_look(confidence_after(k), 5) for k in range(8)]
+    assert 0.015 < 5 * sum(each) / 2 < 0.02
+
+
+def test_an_undecided_gain_gets_more_boots_until_its_budget_is_spent(tmp_path):
+    def boots(folder, most):
+        world = World(tmp_path / folder, trials=1)
+        world.settings.bench.most_boots = most
+        world.board.noise = functools.partial(random.Random(3).gauss, 1, 0.03)
+        world.board.speed = lambda words: 1.06 if "psi=0" in words else 1
+        (trial,) = world.run()[1]
+        return len(trial.samples("candidate")), trial.observation.proved
+
+    assert boots("brief", 4) == (4, False)
+    count, proved = boots("patient", 24)
+    assert (4 < count < 24, proved) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("word", "layout", "crowned"), [(TUNED, 1, False), (TUNED, 0, True), ("psi=0", 1, True)]
+)
+def test_a_small_gain_of_a_new_build_may_be_its_code_layout(tmp_path, word, layout, crowned):
+    world = World(tmp_path)
+    world.settings.bench.screen, world.settings.bench.layout_percent = False, layout
+    world.board.speed = lambda words: 1.025 if word in words else 1
+    trials = world.run()[1]
+    assert bool(champion(trials)) == crowned
+    assert crowned or "code layout" in trials[1].observation.cause
+
+
+def test_a_build_must_beat_the_champion_by_more_than_its_layout_could(tmp_path):
+    world = World(tmp_path)
+    world.settings.bench.screen = False
+    world.board.speed = lambda words: 1.1 ** ("psi=0" in words) * 1.025 ** (TUNED in words)
+    parameters, built = trials = world.run()[1]
+    assert (built.observation.proved, champion(trials)) == (True, parameters)
 
 
 def test_a_lucky_screening_is_not_crowned_and_makes_the_next_stricter(tmp_path):

@@ -40,7 +40,7 @@ def test_the_shipped_settings_change_nothing_and_show_the_true_defaults(written,
     ("name", "line"),
     [
         ("autoosctl.8", "lab run Run a campaign on the board"),
-        ("autoosctl.8", "--format fragment|cmdline"),
+        ("autoosctl.8", "--format fragment|make|cmdline"),
         ("autoosd.toml.5", "timeout_seconds (default: 300) From 30 to 600."),
         ("autoos-hub.8", "--behind-proxy a proxy provides TLS"),
         ("autoosd.8", "/etc/autoosd/notify.d/"),

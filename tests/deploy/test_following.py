@@ -166,14 +166,13 @@ def test_a_kernel_that_fails_leaves_the_boot_parameters(machine, fault):
     assert "with its Kconfig symbols" in machine.notices
 
 
-def test_an_open_verdict_gets_more_boots_once(machine):
-    machine.settings.bench.boots = 5
+def test_an_open_verdict_gets_more_boots(machine):
     machine.promote(PARAMETER)
-    swings = itertools.cycle([0.96, 0.96, 1, 1, 1.04, 1.04])
-    machine.board.noise = lambda: next(swings) if len(carried_trials(machine)) < 2 else 1
+    swings = iter([0.96, 0.96, 1, 1, 1.04, 1.04])
+    machine.board.noise = lambda: next(swings, 1)
     update(machine)
-    assert [len(trial.boots) for trial in carried_trials(machine)] == [6, 10]
-    assert machine.tuned == {"skew_tick=1"}
+    (trial,) = carried_trials(machine)
+    assert (len(trial.boots) > 6, machine.tuned) == (True, {"skew_tick=1"})
 
 
 def test_a_source_that_cannot_be_had_is_asked_for_again_for_a_day(machine, monkeypatch):

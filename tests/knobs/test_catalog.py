@@ -41,19 +41,19 @@ def test_a_value_that_is_off_by_default_is_not_offered_unread():
     assert settings_of(CatalogAdvisor().advise(here)) == {"vm.numa_stat=0"}
 
 
-def test_the_first_round_takes_what_shortens_the_hot_paths():
+def test_the_first_round_takes_all_that_shortens_the_hot_paths():
     off = """
     PREEMPT_DYNAMIC SCHEDSTATS SCHED_DEBUG NUMA_BALANCING TASK_XACCT TASK_DELAY_ACCT X86_5LEVEL
     VM_EVENT_COUNTERS X86_DEBUG_FPU X86_CPU_RESCTRL MEM_SOFT_DIRTY
     """
     on = "PREEMPT_NONE NO_HZ_IDLE TICK_CPU_ACCOUNTING HZ_100"
-    later = "PM_DEBUG CPU_FREQ_STAT IP_FIB_TRIE_STATS PROFILING DYNAMIC_DEBUG KSM MMIOTRACE"
-    options = [option(name) for name in f"{later} {off}".split()]
+    minor = "PM_DEBUG CPU_FREQ_STAT IP_FIB_TRIE_STATS PROFILING DYNAMIC_DEBUG KSM MMIOTRACE"
+    options = [option(name) for name in f"{minor} {off}".split()]
     options += [option(name, "n") for name in on.split()]
     config = config_of("PREEMPT_VOLUNTARY=y SLUB=y HARDLOCKUP_DETECTOR=y")
     here = context_in(Menu(title="", options=options), config, runtime=None)
     advised = settings_of(CatalogAdvisor().advise(here))
-    assert advised >= {f"CONFIG_{name}=n" for name in off.split()}
+    assert advised >= {f"CONFIG_{name}=n" for name in f"{off} {minor}".split()}
     assert advised >= {f"CONFIG_{name}=y" for name in on.split()}
     assert advised >= {"slub_min_objects=32", "kernel.nmi_watchdog=0"}
-    assert "preempt=none" not in advised
+    assert "preempt=none" in advised  # which needs no build

@@ -81,13 +81,9 @@ def test_a_champion_is_ruled_out_on_a_machine_that_has_grown(grown):
 
 
 @pytest.mark.parametrize(("nodes", "numa"), [(1, ["CONFIG_NUMA=n"]), (2, [])])
-def test_the_catalog_sizes_the_kernel_in_its_second_round(nodes, numa):
-    def symbols(here):
-        return [c.setting for c in CatalogAdvisor().advise(here).changes if c.is_symbol]
-
-    assert symbols(context(1, nodes)) == []
-    later = replace(context(1, nodes), first=False)
-    assert symbols(later) == ["CONFIG_MAXSMP=n", "CONFIG_NR_CPUS=2", *numa]
+def test_the_catalog_sizes_the_kernel_in_its_first_build(nodes, numa):
+    symbols = [c.setting for c in CatalogAdvisor().advise(context(1, nodes)).changes if c.is_symbol]
+    assert symbols == ["CONFIG_MAXSMP=n", "CONFIG_NR_CPUS=2", *numa]
 
 
 def with_profile(suite="workload", **figures):

@@ -44,6 +44,7 @@ ANY_SHAPE = """
 BOOT_FILES = "find /boot -type f ! -name grubenv -exec sha256sum {} + | sort"
 # One of the few changes with a gain that recompile a file or two, and not the whole kernel.
 GIVE_UP = ['champion.give_up = ["psi"]']  # Debian 13's systemd watches memory.pressure
+BRIEF = ["bench.screen = false", "campaign.correct = false"]  # each boot takes minutes
 TRY = """
     echo CONFIG_PSI_DEFAULT_DISABLED=y >/root/psi.fragment
     systemd-run --quiet autoosctl try --fragment /root/psi.fragment
@@ -141,7 +142,12 @@ def test_from_the_package_to_a_built_champion(board, stock, request):
         if (run_dir / "done").exists() or not (run_dir / "plan.json").exists():
             package = str(request.getfixturevalue("deb"))
             plan = Plan.chosen(
-                board=board, vendor_config=config, package=package, trials=2, hang=2, set=GIVE_UP
+                board=board,
+                vendor_config=config,
+                package=package,
+                trials=2,
+                hang=2,
+                set=[*GIVE_UP, *BRIEF],
             )
             plan.check()
             lab.prepare(plan, print)

@@ -128,7 +128,7 @@ def test_the_data_has_no_mistyped_name():
     fields = {"what", "why", "symbols", "lost_by", *get_args(feature_use.Kind)}
     facts, cgroup_files = set(), set()
     for name, feature in DATA["feature"].items():
-        assert re.fullmatch(r"[a-z]+(-[a-z]+)*", name)
+        assert re.fullmatch(r"[a-z][a-z0-9]*(-[a-z]+)*", name)
         assert {"what", "why"} <= set(feature) <= fields, name
         facts.update(feature.get("facts", "").split())
         cgroup_files.update(feature.get("cgroup_files", "").split())
@@ -400,5 +400,5 @@ def test_the_last_drop_in_decides_in_any_layout(tmp_path_factory, values, gap, e
 
 def test_the_manual_lists_every_feature():
     manual = (Path(__file__).parents[2] / "docs/features.md").read_text()
-    rows = re.findall(r"^\| `([a-z-]+)` \| (.+?) \|", manual, re.MULTILINE)
+    rows = re.findall(r"^\| `([a-z0-9-]+)` \| (.+?) \|", manual, re.MULTILINE)
     assert sorted(rows) == [(name, features.describe(name)) for name in features.names()]

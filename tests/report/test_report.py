@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import random
 import re
 
 import pytest
@@ -20,6 +21,7 @@ from tests.fakes import World
 from tests.pages import HOSTILE, Page
 from tests.report import campaigns
 from tests.report.campaigns import TUNED
+from tests.simulation import Machine, normal
 
 
 @pytest.fixture
@@ -195,7 +197,7 @@ def test_a_metrics_name_is_no_formula(world, ctl):
 
 @pytest.mark.parametrize("confirmed", [0, 1])
 def test_the_plan_counts_the_reboots_of_a_campaign(tmp_path, confirmed):
-    world = World(tmp_path, drilled=False)
+    world = World(tmp_path, drilled=False, pgo=False)
     world.board.speed = lambda words: 1 + confirmed * 0.1 * (("psi=0" in words) + (TUNED in words))
     world.run()
     pace = Pace(jump=1, reboot=1, screening=1, measuring=1, build=1)
@@ -204,5 +206,6 @@ def test_the_plan_counts_the_reboots_of_a_campaign(tmp_path, confirmed):
 
 
 def test_the_smallest_gain_agrees_with_the_simulation():
-    assert smallest_gain(Settings(), noise=0.01) == pytest.approx(2.5, abs=0.3)
-    assert smallest_gain(Settings(), noise=0) == pytest.approx(1)
+    gain = smallest_gain(Settings(), noise=0.01) / 100
+    assert 0.82 < Machine(random.Random(1), 0.01, normal).power(gain, 150) < 0.97
+    assert smallest_gain(Settings(), noise=0) == pytest.approx(1, abs=0.01)

@@ -27,7 +27,7 @@ from autoosd.search.history import (
 )
 from autoosd.search.next import next_experiments
 from autoosd.search.searcher import Configs, Searcher, Target
-from autoosd.settings import Settings
+from autoosd.settings import BenchSettings, Settings
 from tests.fleet.simulation import CatalogKernel
 
 STOCK = {f"CONFIG_KNOB_{number}": "y" for number in range(12)}
@@ -110,7 +110,7 @@ class Simulation:
         elif experiment.is_screened and not (self.slots == 1 and result.observation.promising):
             result.end("measured")
         else:
-            result.judge(score := self.measure(result), score, 1)
+            result.judge(score := self.measure(result), score, BenchSettings(layout_percent=0))
 
     def take(self, step):
         stored = Configs(CatalogKernel, self.save, self.configs.__getitem__)

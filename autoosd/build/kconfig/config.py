@@ -1,4 +1,8 @@
-"""Kernel configs as text. A config maps `CONFIG_FOO` to its value as written, `n` if not set."""
+"""Kernel configs as text. A config maps `CONFIG_FOO` to its value as written, `n` if not set.
+
+It also has the compiler's options, such as `compiler:march`, so that one config is one kernel for
+a given toolchain. In a file they are comments, which Kbuild passes over.
+"""
 
 import hashlib
 import re
@@ -6,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from autoosd.change import Change
+from autoosd.change import COMPILER_PREFIX, Change
 from autoosd.errors import InputError
 from autoosd.host.files import read_user_text
 
@@ -21,6 +25,7 @@ _SET = re.compile(
 )
 # Before Linux 6.8, Kbuild takes such a line whatever follows these words.
 _UNSET = re.compile(r"#(\s*)(CONFIG_\w+)\s+is\s+not\s+set", re.ASCII)
+_OPTION = re.compile(rf"# ({COMPILER_PREFIX}[a-z]+)=([\w-]{{1,64}})", re.ASCII)
 _FIRST_STRICT_VERSION = (6, 8)
 _KBUILD_SET = re.compile(rf"CONFIG_\w+=(?:[ymn].*|{_STRING}.*|{_NUMBER})", re.ASCII)
 _HEADER = re.compile(r"^\s*#\s*Linux/\S+\s+(\d+\.\d+\.\d+)", re.MULTILINE)
@@ -41,6 +46,8 @@ class Line:
 
     def is_read_by_kbuild(self, version: str) -> bool:
         """Return whether that version of Linux takes the line as it is written."""
+        if self.knob.startswith(COMPILER_PREFIX):
+            return True  # not by Kconfig, but it reaches make
         unset = f"# {self.knob} is not set"
         if not self.text.startswith(unset):
             return bool(_KBUILD_SET.fullmatch(self.text))
@@ -66,6 +73,8 @@ def lines(text: str, origin: str) -> Iterator[Line]:
                     f"put a space after the # to turn {match[2]} off, or delete the line",
                 )
             yield Line(count, raw, match[2], "n")
+        elif match := _OPTION.fullmatch(line):
+            yield Line(count, raw, match[1], match[2])
         elif line and not line.startswith("#") and (past_title or "CONFIG_" in line.upper()):
             # Text above the first symbol is a title. Anywhere else it may be a lost setting.
             raise InputError(f"{origin}, line {count}, is not a config line: {line[:60]!r}", _HINT)
@@ -112,10 +121,13 @@ def source_version(path: Path) -> str | None:
 
 def render(config: Config) -> str:
     """Return a config as the text of a .config, in the same order."""
-    return "".join(
-        f"# {name} is not set\n" if value == "n" else f"{name}={value}\n"
-        for name, value in config.items()
-    )
+    return "".join(_line(name, value) for name, value in config.items())
+
+
+def _line(name: str, value: str) -> str:
+    if name.startswith(COMPILER_PREFIX):
+        return f"# {name}={value}\n"
+    return f"# {name} is not set\n" if value == "n" else f"{name}={value}\n"
 
 
 def digest(config: Config) -> str:
@@ -123,12 +135,14 @@ def digest(config: Config) -> str:
     return hashlib.sha256(render(config).encode()).hexdigest()
 
 
+def with_values(config: Config, values: Config) -> Config:
+    """Return a copy of `config` with these symbols last, so that they win in a choice."""
+    return {name: value for name, value in config.items() if name not in values} | values
+
+
 def with_changes(config: Config, changes: Iterable[Change]) -> Config:
-    """Return a copy of `config` with the changed symbols last, so that they win in a choice."""
-    changed = dict(config)
-    for change in changes:
-        _assign(changed, change.knob, change.new)
-    return changed
+    """Return the same for some changes."""
+    return with_values(config, {change.knob: change.new for change in changes})
 
 
 def difference(old: Config, new: Config) -> list[Change]:

@@ -105,7 +105,7 @@ class KeepList:
         if is_loss(change) and change.knob in self._in_use:
             return found("block", f"this machine needs it for {self._in_use[change.knob]}")
         if change.knob in sizing.SYMBOLS and self._topology.processors:
-            why = sizing.too_small(change, self._topology)
+            why = sizing.misfit(change, self._topology)
             return found("block", why) if why else None
         if is_dispensable(change):
             return None

@@ -159,7 +159,8 @@ def _screen(trial: Trial, done: Mapping[int, wire.Result], margin_percent: float
     trial.observe(screening=screening, against_stock=screening, promising=promising)
 
 
-def _judge(trial: Trial, done: Mapping[int, wire.Result], margin_percent: float) -> None:
+def _judge(trial: Trial, done: Mapping[int, wire.Result], bench: BenchSettings) -> None:
+    margin_percent = bench.margin_percent
     if trial.experiment.purpose != "point":
         trial.observe(profile=next((r.profile for r in done.values() if r.profile), None))
         trial.observe(metrics=pool.metrics(result.metrics for result in done.values()))
@@ -171,7 +172,7 @@ def _judge(trial: Trial, done: Mapping[int, wire.Result], margin_percent: float)
     baseline = {board: result.against_baseline for board, result in done.items()}
     confidence = trial.experiment.confidence
     own, whole = (pool.pool(ratios, margin_percent, confidence) for ratios in (baseline, stock))
-    trial.judge(own, whole, margin_percent)
+    trial.judge(own, whole, bench)
 
 
 def advance(hub: Hub, db: Connection, row: Any, hearing: Hearing) -> None:
@@ -222,7 +223,7 @@ def _run(
     trial.boards = len(done)
     trial.wanted, _ = _size(trial, given + len(awaited - spent), bench)
     if len(done) >= trial.wanted:
-        _judge(trial, done, bench.margin_percent)
+        _judge(trial, done, bench)
     elif not (working or awaited - spent) and len(present) >= LEAST_BOARDS:
         trial.end("abandoned", leases.last_cause(db, *of_trial) or "too few boards could take it")
     elif trial.built or not trial.experiment.config:

@@ -20,6 +20,10 @@ class HubRoutes:
     public_key: str
     builds_ahead = False  # the hub has asked for the kernel before it gave the lease
     longest_queue_seconds = 4 * 3600  # the hub answers even if it has no builder
+    takes_profiles = False
+
+    def send_profile(self, packed: bytes) -> None:
+        raise AutoosdError("a hub takes no training profile", "set [builder] or build.source")
 
     def toolchain(self, target: str) -> Toolchain:
         return self.connection.ask(Toolchain, "GET", f"/toolchains/{quote(target)}")

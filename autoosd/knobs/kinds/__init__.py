@@ -5,10 +5,21 @@ from collections.abc import Iterable
 from autoosd.change import Change, Stage
 from autoosd.errors import InputError
 from autoosd.knobs.kind import KnobKind, Launch, RuntimeKind
-from autoosd.knobs.kinds import cmdline, ethtool, irq, kconfig, module, sched, sysctl, sysfs
+from autoosd.knobs.kinds import (
+    cmdline,
+    compiler,
+    ethtool,
+    irq,
+    kconfig,
+    module,
+    sched,
+    sysctl,
+    sysfs,
+)
 
 KINDS: tuple[KnobKind, ...] = (
     kconfig.Symbols(),
+    compiler.CompilerOptions(),
     cmdline.BootParameters(),
     sysctl.Sysctls(),
     sysfs.SysfsFiles(),
