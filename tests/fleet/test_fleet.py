@@ -27,7 +27,7 @@ def tried(fleet, assignment):
 
 def test_gains_of_two_rounds_are_fused_and_each_kernel_is_built_once(hub):
     fleet = Fleet(hub, 6, builders=2, step=200, campaign={"trials": 3})
-    gains = {"cmdline": 1.05, "kconfig": 1.08}
+    gains = {"sysctl": 1.05, "kconfig": 1.08}
     fleet.gain = lambda names: math.prod(
         gains.get(k, 1) for k in {stage_of(Change.parse(n)) for n in names}
     )

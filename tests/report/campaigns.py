@@ -37,6 +37,7 @@ def lengthen(world, to):
         trials = store.trials()
         best = champion(trials)
         score = best.observation.against_stock
+        screened = score.but(low=score.ratio / 1.002, high=score.ratio * 1.002)
         for number in range(len(trials), to):
             experiment = best.experiment.but(
                 id=0,
@@ -49,5 +50,7 @@ def lengthen(world, to):
                 without=[],
                 parts=[],
             )
-            observation = best.observation.but(proved=False, confirmed=False, promising=False)
+            observation = best.observation.but(
+                against_stock=screened, proved=False, confirmed=False, promising=False
+            )
             store.save(best.but(experiment=experiment, observation=observation))
