@@ -12,7 +12,7 @@ from autoosd.agent.advisor import Advisor, Failure
 from autoosd.agent.llm.client import Rehearsal
 from autoosd.agent.llm.ledger import Exchange, Ledger
 from autoosd.agent.model import ModelAdvisor
-from autoosd.campaign.opening import new_campaign
+from autoosd.campaign import dry_run
 from autoosd.campaign.searching import BoardSearch
 from autoosd.cli.machine import own_folder, settings_for_user
 from autoosd.cli.output import Reply, table
@@ -106,7 +106,7 @@ def preview(arguments: Namespace) -> Reply:
         def next_search(model: Advisor) -> None:
             campaign = store.campaign()
             if not campaign or campaign.ended:
-                campaign = new_campaign(store, settings, Request())
+                campaign = dry_run.campaign(store, settings, Request())
             model.advise(search.searcher(campaign, store.trials(campaign)).advice_context())
 
         if not arguments.trial:

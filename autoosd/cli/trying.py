@@ -1,5 +1,6 @@
 """The command that takes the user's own changes through a trial."""
 
+import difflib
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from autoosd.errors import InputError, one_line
 from autoosd.experiment import Experiment
 from autoosd.host import cmdline, kernel
 from autoosd.kexec import image, parameters
-from autoosd.knobs import space
+from autoosd.knobs import catalog, space
 from autoosd.knobs.gate import ALREADY, UNDONE
 from autoosd.knobs.kinds import at_stage, kind_of, stage_of
 from autoosd.machine import features
@@ -90,7 +91,7 @@ def _refuse_in_part(arguments: Namespace, tuning: list[Change], refused: list[Re
     """Raise an error if the gate forbids a change in --tuning. A part of it is another tuning."""
     assignments = {change.assignment for change in tuning}
     for refusal in refused:
-        is_absent = refusal.why == UNDONE or refusal.why.endswith(_UNKNOWN)
+        is_absent = refusal.why == UNDONE or _UNKNOWN in refusal.why
         is_excused = refusal.why == ALREADY or (is_absent and arguments.other_kernel)
         if refusal.change.assignment in assignments and not (is_excused or arguments.yes):
             raise portable.forbidden(arguments.tuning, refusal.change, refusal.why)
@@ -115,8 +116,18 @@ def _unknown_parameters(given: list[Change], campaign: Campaign) -> list[Refusal
     names = [change.name for change in asked]
     modules = kernel.MODULES_DIR / stock.release
     unknown = parameters.unknown(names, Path(stock.image), modules) if names else []
-    why = f"Linux {stock.release} {_UNKNOWN}"
-    return [Refusal(change=change, why=why) for change in asked if change.name in unknown]
+    return [
+        Refusal(change=change, why=f"Linux {stock.release} {_UNKNOWN}{_suggestion(change.name)}")
+        for change in asked
+        if change.name in unknown
+    ]
+
+
+def _suggestion(name: str) -> str:
+    """Name the boot parameter of the catalog that this may be a misspelling of."""
+    listed = at_stage([entry.change() for entry in catalog.entries().values()], BOOT)
+    close = difflib.get_close_matches(name, {c.name for c in listed} - {name}, n=1, cutoff=0.8)
+    return f" (did you mean {close[0]}?)" if close else ""
 
 
 @progress("checking the changes")

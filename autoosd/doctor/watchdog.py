@@ -19,7 +19,8 @@ class WatchdogChecks:
     def watchdog(self) -> str:
         """Check that some recipe could keep a watchdog running across a kexec."""
         recipes = arming.possible_recipes(self.settings)
-        return "; ".join(dict.fromkeys(map(str, recipes)))
+        drivers = " or ".join(dict.fromkeys(recipe.module for recipe in recipes))
+        return f"{drivers} may be able to reset a kernel that hangs; the drill tests that"
 
     def drill(self) -> str:
         """Check that this machine has not failed the drill. One still to be run is no failure."""

@@ -2,6 +2,7 @@
 
 import gzip
 import lzma
+import re
 import struct
 
 import pytest
@@ -71,6 +72,11 @@ def test_try_starts_nothing_when_nothing_is_left(ctl, idle, asked):
     status, _, said = ctl("try", "--cmdline", asked)
     assert (status, idle.requests) == (2, [])
     assert f"Refused {asked}" in said
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("noautogrup", ["noautogroup"]), ("zebra=1", [])])
+def test_try_suggests_the_parameter_that_was_misspelt(ctl, idle, typed, meant):
+    assert re.findall(r"did you mean (\w+)", ctl("try", "--cmdline", typed)[2]) == meant
 
 
 def test_a_dry_run_starts_and_stores_nothing(ctl, idle, tmp_path):
