@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from autoosd.host import files, process
+from autoosd.lab.disk import WIDELY_USED
 from autoosd.lab.plan import Plan
 from autoosd.lab.rig import Watch
 from tests.fleet.conftest import client, hub_process
@@ -18,12 +19,13 @@ from tests.fleet.conftest import client, hub_process
 INSIDE = "10.0.2.102:80"
 BOARD = f"""
 fleet = {{ url = "http://{INSIDE}", plain_http = true }}
-watchdog.timeout_seconds = 90
+watchdog.timeout_seconds = 60
 campaign.correct = false
 """
-HUB = """
-campaign = { trials = 2, trim_trials = 0, sysctl = false }
-bench = { screen_boots = 2, boots = 3 }
+HUB = f"""
+build.keep = {WIDELY_USED}
+campaign = {{ trials = 2, trim_trials = 0, sysctl = false }}
+bench = {{ screen_boots = 2, boots = 3 }}
 """
 FLEET = [sys.executable, "-m", "autoosd.cli", "fleet"]
 BREAK_IT = "hook health.d '! grep -q lab.bad /proc/cmdline'; setting 'health.timeout_seconds = 30'"
@@ -44,7 +46,7 @@ def relay(port, hub_port):
 
 @pytest.mark.long
 def test_a_fleet_of_three(lab, lab_dir):
-    state, port, plan = lab_dir / "hub", free_port(), Plan()
+    state, port, plan = lab_dir / "hub", free_port(), Plan(board="lean")
     files.remove_tree(state)
     files.write_text(lab_dir / "hub.toml", HUB)
     words = [
