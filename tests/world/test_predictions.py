@@ -19,6 +19,7 @@ from tests.conftest import write_tree
 from tests.fake_llm import completion
 
 SERVER = ["python3", "-m", "http.server", "8080"]
+WATCHES = ("sysctl:fs.inotify.max_user_watches", "sysctl:user.max_inotify_watches")
 FOLDER = File(type="dir", mode=0o755, uid=0, gid=0)
 
 
@@ -30,6 +31,7 @@ def machine(uid=0):
             "port:tcp:80": "listening",
             "port:tcp:8080": "listening",
             "sysctl:vm.swappiness": "60",
+            **dict.fromkeys(WATCHES, "8192"),
             "module:dummy": "loaded",
             "link:lab0": "up",
             "address:lab0:10.1.0.1": "/24",
@@ -93,6 +95,7 @@ def predicted(command, uid=0, idle=0):
         ("systemctl start web", 0, {}),
         ("sysctl -w vm.swappiness=10", 0, {"sysctl:vm.swappiness": "10"}),
         ("sysctl -w vm.swappiness=10", 1000, {}),
+        ("sysctl -w fs.inotify.max_user_watches=9000", 0, dict.fromkeys(WATCHES, "9000")),
         ("modprobe -r dummy; modprobe veth", 1000, {}),
         ("ip link add lab1 type dummy", 0, {"link:lab1": "down"}),
         ("ip link del lab0", 1000, {}),

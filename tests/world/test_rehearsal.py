@@ -4,6 +4,8 @@ Only systemd's scope is left out. tests/lab/test_rehearsal.py has that, and all 
 """
 
 import os
+import shlex
+import shutil
 import socket
 import subprocess
 from contextlib import ExitStack
@@ -253,3 +255,15 @@ def test_rehearsed_steps_are_recorded_and_scored(ctl, work, tmp_path):
     assert rows == [(10, 1), (10, 1)]
     status, _, errors = ctl("world", "score", "--predictor=rehearsal", tmp_path / "steps")
     assert (status, "no predictions by rehearsal" in errors) == (2, True)
+
+
+@as_root
+def test_what_root_makes_through_a_program_of_another_group_is_unknown(work, rehearse):
+    program = shutil.copy("/usr/bin/touch", work / "make")
+    os.chown(program, 0, 1)
+    program.chmod(0o2755)
+    predict = rehearse()
+    through = predict(f"{shlex.quote(str(program))} made; echo more >>notes")
+    assert [doubt.entry for doubt in through.unknown] == [f"file:{work}/made"]
+    assert list(files(through.changes)) == [f"file:{work}/notes"]
+    assert list(files(predict("touch plain").changes)) == [f"file:{work}/plain"]

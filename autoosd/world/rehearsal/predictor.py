@@ -128,6 +128,9 @@ class Rehearsal(ExitStack):
         live = self._with_copy(self._system)
         claims = [*self._on_system(live, state, unknown)]
         claims += self._on_files(context, changes, findings.read_uncertain, unknown)
+        if program := findings.set_id_program:
+            why = f"{program} runs as another user or group, which nothing in the sandbox can"
+            unknown |= {f"file:{change.path}": why for change in changes if _is_roots_now(change)}
         claims.sort(key=lambda claim: claim.entry)
         watched = [
             c for c in claims if c.entry.startswith("file:") and facts.is_known(context, c.entry)
@@ -260,6 +263,12 @@ class Rehearsal(ExitStack):
             yield Claim.trusted(
                 entry=entry, new=value, basis=BASIS, keeps_contents=change.keeps_contents
             )
+
+
+def _is_roots_now(change: Change) -> bool:
+    """Whether the command has made a file, or its owner, as root does by default."""
+    owners = [(file.uid, file.gid) if file else None for file in (change.old, change.new)]
+    return owners[1] == (0, 0) != owners[0]
 
 
 def _everything(why: str) -> list[Doubt]:

@@ -65,6 +65,7 @@ class Findings:
     wanted_terminal: bool = False
     looked_for_users: bool = False  # for the processes of an account that it then changed
     read_uncertain: bool = False  # it has opened a file whose real contents are not known
+    set_id_program: str | None = None  # one that root ran, and that kept root's IDs in the copy
     netlink: dict[str, str] = field(default_factory=dict)  # programs' names, by process ID
 
 
@@ -80,6 +81,17 @@ def _gains_privilege(program: str) -> bool:
         mode = os.stat(program).st_mode  # noqa: PTH116
         return bool(
             mode & (stat.S_ISUID | stat.S_ISGID) or os.getxattr(program, "security.capability")
+        )
+    return False
+
+
+def _leaves_roots_ids(program: str) -> bool:
+    """Whether a program is set-ID to another user or group than root."""
+    with suppress(OSError):
+        status = os.stat(program)  # noqa: PTH116
+        mode = status.st_mode
+        return bool(
+            (mode & stat.S_ISUID and status.st_uid) or (mode & stat.S_ISGID and status.st_gid)
         )
     return False
 
@@ -166,6 +178,8 @@ class Trace:
                 return f"{base} sees the copy's mounts"
             if not self.root_commands and _gains_privilege(path):
                 return f"{path} gains privileges, which nothing in the sandbox can"
+            if _leaves_roots_ids(path):
+                self._findings.set_id_program = path
         if name == "execve" and error == "EACCES" and base in self.stand_ins:
             return f"the stand-in for {base} could not be run"
         if not path.startswith(("/proc", "/dev")) or is_under(path, [SHARED_MEMORY, OWN_FOLDER]):

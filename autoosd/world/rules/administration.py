@@ -7,7 +7,7 @@ from autoosd.world.rules import lifetimes
 from autoosd.world.rules.call import UNKNOWN, Call, Result, Rule
 from autoosd.world.rules.state import ANYTHING, Content, State
 
-# Values that every kernel takes, for sysctls that move no other.
+# Values that every kernel takes, for sysctls that move no other value.
 _RANGES = {
     "fs.inotify.max_user_watches": (1, 1 << 30),
     "fs.inotify.max_user_instances": (1, 1 << 30),
@@ -25,6 +25,10 @@ _RANGES = {
     "vm.swappiness": (0, 100),
     "vm.vfs_cache_pressure": (0, 1000),
 }
+# Two names for one value, in the initial user namespace.
+_SAME = {
+    f"fs.inotify.max_user_{what}": f"user.max_inotify_{what}" for what in ("watches", "instances")
+}
 
 
 def _set(state: State, name: str, value: str) -> bool | None:
@@ -41,6 +45,8 @@ def _set(state: State, name: str, value: str) -> bool | None:
     low, high = _RANGES.get(name, (1, 0))
     if may and re.fullmatch("0|[1-9][0-9]{0,9}", value) and low <= int(value) <= high:
         state.set(entry, value, f"root may set it, and every kernel takes {low} to {high}")
+        if name in _SAME and state.value(other := f"sysctl:{_SAME[name]}"):
+            state.set(other, value, f"it is another name of {name}")
         return True
     state.doubt(f"the kernel may refuse {name}={value}, or change others", "sysctl:*")
     return None
