@@ -22,7 +22,7 @@ BUILDER_ADDRESS = "10.0.2.100:80"
 LLM_ADDRESS = "10.0.2.101:80"
 _SITE = "usr/lib/python3/dist-packages/autoosd"
 _VENDOR_WATCHDOG_SECONDS = 100
-WIDELY_USED = ["NR_CPUS", "SPARSEMEM_VMEMMAP", "SCHED_MC", "UNWINDER_ORC", "ARM64_USE_LSE_ATOMICS"]
+_WIDELY_USED = ["NR_CPUS", "SPARSEMEM_VMEMMAP", "SCHED_MC", "UNWINDER_ORC", "ARM64_USE_LSE_ATOMICS"]
 # Timers would disturb measurements, and the board has no display.
 _MASKED = (
     *(f"{name}.timer" for name in ("apt-daily", "apt-daily-upgrade", "dpkg-db-backup")),
@@ -119,7 +119,7 @@ def settings_files(plan: Plan) -> dict[str, str]:
     tables["campaign"]["pgo"] = plan.board == "debian"
     if plan.board == "lean":
         # Each would make the catalog's candidate a whole rebuild.
-        tables["build"] = {"keep": WIDELY_USED}
+        tables["build"] = {"keep": _WIDELY_USED}
     else:
         # A distribution's whole kernel would take most of a day to build on two cores.
         tables["champion"] = {"modules": "in use"}

@@ -11,7 +11,6 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from autoosd.host import files, process
-from autoosd.lab.disk import WIDELY_USED
 from autoosd.lab.plan import Plan
 from autoosd.lab.rig import Watch
 from tests.fleet.conftest import client, hub_process
@@ -22,10 +21,10 @@ fleet = {{ url = "http://{INSIDE}", plain_http = true }}
 watchdog.timeout_seconds = 60
 campaign.correct = false
 """
-HUB = f"""
-build.keep = {WIDELY_USED}
-campaign = {{ trials = 2, trim_trials = 0, sysctl = false }}
-bench = {{ screen_boots = 2, boots = 3 }}
+# A count of instructions does not depend on the layout of the code.
+HUB = """
+campaign = { trials = 2, trim_trials = 0, sysctl = false }
+bench = { screen_boots = 2, boots = 3, layout_percent = 0 }
 """
 FLEET = [sys.executable, "-m", "autoosd.cli", "fleet"]
 BREAK_IT = "hook health.d '! grep -q lab.bad /proc/cmdline'; setting 'health.timeout_seconds = 30'"
