@@ -9,7 +9,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain
+from pathlib import Path
 from socketserver import ThreadingMixIn
+from tempfile import TemporaryDirectory
 
 from autoosd.agent.llm.client import Client
 from autoosd.host import files
@@ -55,7 +57,8 @@ def answered(folder, recordings, state_dir):
         llm = load_settings(settings).llm
 
         def ask(before, step, command):
-            score.Replayed(Guessing(Client.here(llm, state_dir))).twin(before, step, command)
+            with TemporaryDirectory() as own:  # hundreds would wait too long for one ledger
+                score.Replayed(Guessing(Client.here(llm, Path(own)))).twin(before, step, command)
 
         questions = [
             (before, step, command)

@@ -2,13 +2,13 @@
 
 import gzip
 import json
-import re
 import zlib
 from collections.abc import Callable, Iterator
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, Literal
 
+from autoosd.agent.llm.privacy import PLACEHOLDER
 from autoosd.errors import InputError, refuse_newer
 from autoosd.machine.snapshot import Snapshot
 from autoosd.schema import Model, SchemaError, parse_json
@@ -101,7 +101,7 @@ class Anonymiser:
 
     def _numbered(self, text: str, cleaned: str) -> str:
         """Turn the scrubber's markers into stand-ins, by finding each original in `text`."""
-        parts = re.split(r"\[(user|host|address|serial|secret|name)\]", cleaned)
+        parts = PLACEHOLDER.split(cleaned)
         result, place = parts[0], len(parts[0])
         for sort, kept in zip(parts[1::2], parts[2::2], strict=True):
             end = text.find(kept, place + 1) if kept else len(text)

@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 from autoosd.agent.llm.question import Allowance, AllowanceSpent, Json, LlmClient, Question, tokens
 from autoosd.errors import one_line
 from autoosd.host.data import PACKAGE_DIR
 from autoosd.machine.snapshot import Snapshot
 from autoosd.world import facts
+from autoosd.world.placeholders import Placeholders
 from autoosd.world.prediction import Action, Claim, Doubt, Prediction, applied
 from autoosd.world.rules import sudo
 
@@ -70,8 +72,8 @@ def _value(kind: str, text: str) -> facts.Value:
     return text
 
 
-def _relevant(context: Snapshot, command: str) -> Iterator[str]:
-    """Yield lines of the context: first those that the command names, then those near the user."""
+def _relevant(context: Snapshot, command: str) -> Iterator[tuple[str, str]]:
+    """Yield entries with their lines: first those that the command names, then the user's."""
     assert context.user
     words, cwd = set(re.findall(r"[\w.-]+", command)), context.user.cwd
     mine = {f"process:{p.name}" for p in context.processes if p.parent == context.user.pid}
@@ -88,7 +90,7 @@ def _relevant(context: Snapshot, command: str) -> Iterator[str]:
     known = facts.of(context)
     for far, entry in sorted((distance(entry), entry) for entry in known):
         if far < 3 and facts.is_known(context, entry):
-            yield one_line(f"{entry} = {_shown(known[entry])}", 200)
+            yield entry, one_line(f"{entry} = {_shown(known[entry])}", 200)
 
 
 def presumption(context: Snapshot, claim: Claim, others: set[str]) -> str | None:
@@ -127,7 +129,8 @@ class Guessing:
 
     client: LlmClient
 
-    def _question(self, context: Snapshot, action: Action) -> Question:
+    def _question(self, context: Snapshot, action: Action) -> tuple[Question, list[str]]:
+        """Return the question, and the entries that it shows."""
         assert context.user
         command = action.command
         user, system = context.user, (PACKAGE_DIR / "world/guess.txt").read_text(encoding="utf-8")
@@ -141,15 +144,18 @@ class Guessing:
         ]
         ending = f"\n\nThe command:\n{command}"
         left = self.client.room - Question("", system, lines[0] + ending, _SCHEMA).tokens
-        for line in map(self.client.clean, _relevant(context, command)):
-            if (left := left - tokens(line) - 1) < 0 or len(lines) > _MOST_SHOWN:
+        shown: list[str] = []
+        for entry, line in islice(_relevant(context, command), _MOST_SHOWN):
+            if (left := left - tokens(line := self.client.clean(line)) - 1) < 0:
                 break
             lines.append(line)
-        return Question("predict", system, "The context:\n" + "\n".join(lines) + ending, _SCHEMA)
+            shown.append(entry)
+        prompt = "The context:\n" + "\n".join(lines) + ending
+        return Question("predict", system, prompt, _SCHEMA), shown
 
     def predict(self, context: Snapshot, action: Action) -> tuple[Prediction, Snapshot]:
         answer: Json = {}
-        question = self._question(context, action)
+        question, shown = self._question(context, action)
         if question.tokens <= self.client.room:
             with suppress(AllowanceSpent):
                 answer = self.client.ask(
@@ -160,25 +166,50 @@ class Guessing:
             why = "the model has given no usable answer"
             prediction = Prediction(unknown=[Doubt(entry=f"{kind}:*", why=why) for kind in _KINDS])
             return prediction, applied(context, prediction)
-        claims = {}
-        for item in (item for item in listed[:_MOST_CLAIMS] if isinstance(item, dict)):
-            entry, value, basis = (
-                one_line(str(item.get(key, "")), 300) for key in ("entry", "value", "basis")
-            )
-            new = _value(entry.partition(":")[0], value)
-            claims[entry] = Claim(entry=entry, new=new, basis=basis.partition(" = ")[0])
+        placeholders = Placeholders(context, action.command, shown, self.client.clean)
+        claims = _claims(listed, placeholders)
         assert context.user
         acting = (
             context.but(user=sudo.as_root(context.user, [])) if action.lookups.sudo else context
         )
         for claim in claims.values():
             claim.unfounded = presumption(acting, claim, set(claims))
-        names = (
-            one_line(str(name), 300)
-            for name in (doubted if isinstance(doubted, list) else [])[:_MOST_CLAIMS]
-        )
-        unknown = [
-            Doubt(entry=name, why="the model says so") for name in names if name not in claims
-        ]
+        claims = {**_removed_along(context, claims), **claims}
+        doubts = _doubted(doubted if isinstance(doubted, list) else [], placeholders)
+        unknown = [Doubt(entry=e, why="the model says so") for e in doubts if e not in claims]
         prediction = Prediction(changes=list(claims.values()), unknown=unknown)
         return prediction, applied(context, prediction)
+
+
+def _claims(listed: list[object], placeholders: Placeholders) -> dict[str, Claim]:
+    """Return the model's claims by entry, less those whose entry cannot be told."""
+    claims = {}
+    for item in (item for item in listed[:_MOST_CLAIMS] if isinstance(item, dict)):
+        name, value, basis = (
+            one_line(str(item.get(key, "")), 300) for key in ("entry", "value", "basis")
+        )
+        basis = basis.partition(" = ")[0]
+        if (entry := placeholders.restore(name)) is not None:
+            new = _value(entry.partition(":")[0], value)
+            claims[entry] = Claim(entry=entry, new=new, basis=placeholders.restore(basis) or basis)
+    return claims
+
+
+def _removed_along(context: Snapshot, claims: dict[str, Claim]) -> dict[str, Claim]:
+    """Return claims on the files in the folders that go. The model is not shown all of them."""
+    gone = [claim for claim in claims.values() if claim.new is None and not claim.unfounded]
+    return {
+        entry: Claim(entry=entry, new=None, basis=folder.entry)
+        for folder in gone
+        for path in context.files
+        if (entry := f"file:{path}").startswith(f"{folder.entry}/")
+    }
+
+
+def _doubted(listed: list[object], placeholders: Placeholders) -> Iterator[str]:
+    """Yield the entries that the model doubts. With a file goes all that may be in it."""
+    for name in listed[:_MOST_CLAIMS]:
+        if entry := placeholders.restore(one_line(str(name), 300)):
+            yield entry
+            if entry.startswith("file:") and not entry.endswith("*"):
+                yield f"{entry.rstrip('/')}/*"

@@ -58,8 +58,14 @@ def ctl(*words):
         main(["world", *words[:1], "--json", "--time-limit=30", *words[1:]])
     return json.loads(output.getvalue())
 
+def await_udev():
+    os.system("udevadm settle; while pgrep udev-worker >&2; do sleep 1; done")
+
+await_udev()
 before = state()
-compare("first use", ctl("check", "true"))
+first = ctl("check", "true")
+await_udev()  # which hears of the two modules
+compare("first use", first)
 for command in sys.argv[1:]:
     # Without the rules, the real systemctl, reboot and kill run in the sandbox.
     alone = ctl("predict", "--predictor=rehearsal", command)

@@ -307,6 +307,43 @@ def test_a_models_claim_is_checked_against_the_context(
     assert "unit:web.service = running" in model.requests[0]["messages"][-1]["content"]
 
 
+@pytest.fixture
+def guess(ctl, model, tmp_path):
+    """Gives the prediction that comes of a model's answer, on a machine with two homes."""
+    context = machine(1000)
+    context.watched.append("/home")
+    context.files |= {"/home": FOLDER, "/home/ada/a": FOLDER, "/home/ada/a/b": FOLDER}
+    context.files |= {"/home/ada": FOLDER.but(uid=1000), "/home/bo": FOLDER.but(uid=1001)}
+    (tmp_path / "context").write_text(context.dump_json())
+    ctl.settings.write_text(f'[llm]\nbase_url = "{model.url}"\nmodel = "m"\n')
+
+    def ask(command, changes, unknown=()):
+        claims = [{"entry": e, "value": v, "basis": "user"} for e, v in changes.items()]
+        model.script = [completion(json.dumps({"changes": claims, "unknown": unknown}))]
+        options = ["--json", "--predictor", "llm", "--context", tmp_path / "context"]
+        reply = ctl("world", "predict", *options, command)[1]
+        assert "/home/ada" not in json.dumps(model.requests)
+        return reply
+
+    return ask
+
+
+@pytest.mark.parametrize(
+    ("command", "home"),
+    [("mkdir ~/new", "/home/ada"), ("mkdir /home/bo/new", "/home/bo")],
+)
+def test_a_name_that_the_model_was_not_told_is_put_back(guess, command, home):
+    (claim,) = guess(command, {"file:/home/[user]/new": "dir 0755"})["changes"]
+    assert (claim["entry"], claim["unfounded"]) == (f"file:{home}/new", None)
+
+
+def test_what_a_model_says_of_a_folder_holds_for_the_files_in_it(guess):
+    reply = guess("rm -r ~/a; unzip c", {"file:/home/[user]/a": "gone"}, ["file:/srv/c"])
+    said = {claim["entry"]: claim["new"] for claim in reply["changes"]}
+    assert said == {"file:/home/ada/a": None, "file:/home/ada/a/b": None}
+    assert {doubt["entry"] for doubt in reply["unknown"]} == {"file:/srv/c", "file:/srv/c/*"}
+
+
 def test_udev_and_a_network_manager_make_a_new_link_uncertain():
     context, action = machine(), Action("ip link add lab1 type dummy")
     for pid, name in enumerate(("systemd-udevd", "systemd-network"), 40):

@@ -12,6 +12,7 @@ from pathlib import Path
 from autoosd.host.files import read_attribute
 from autoosd.knobs.kinds import KINDS
 
+PLACEHOLDER = re.compile(r"\[(user|host|address|serial|secret|name)\]")
 _VALUE = r"""(?:"[^"\n]*"|'[^'\n]*'|[^\s,;]+)"""
 _GIVEN = r"""["']?\s*[=:]\s*"""
 _DOMAINS = "com|org|net|edu|gov|int|info|biz|dev|app|cloud|arpa|example|test|lan|local|localdomain"
