@@ -1,6 +1,7 @@
 """A bootable kernel, and where the distribution keeps the stock one."""
 
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -181,6 +182,11 @@ def file_stamp(image: Path) -> str:
     """Return the end of a stock kernel's identity, which tells two files of one name apart."""
     status = image.stat()
     return f" {status.st_size} {int(status.st_mtime)}"
+
+
+def build_in(identity: str) -> str:
+    """Return a stock kernel's identity less the time of its file, which differs among machines."""
+    return re.sub(r"( \d+) -?\d+$", r"\1", identity)
 
 
 def release_in(identity: str) -> str:

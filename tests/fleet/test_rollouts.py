@@ -260,3 +260,13 @@ def test_a_class_has_the_objective_of_most_of_its_boards(hub):
         with hub.transaction() as db:
             found.append(classes.profile(db, fleet.board_class).objective)
     assert found == [PROFILE.objective, PROFILE.objective, "latency"]
+
+
+def test_boards_that_installed_one_kernel_at_different_times_are_one_class(hub):
+    boards = fleet_of(hub, 3).boards
+    stocks = [f"6.1.0 #1 Oct 9 2025 {stamp}" for stamp in ("900 1000", "900 2000", "901 1000")]
+    first, later, other = (
+        classes.place(hub, board.id, PROFILE.but(stock=stock))
+        for board, stock in zip(boards, stocks, strict=True)
+    )
+    assert first == later != other

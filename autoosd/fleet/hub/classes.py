@@ -17,6 +17,7 @@ from autoosd.fleet.hub.hearing import ABSENT_SECONDS, Hearing
 from autoosd.fleet.hub.leases import HELD
 from autoosd.fleet.hub.tables import classes, devices, operations, tasks
 from autoosd.fleet.protocol import wire
+from autoosd.kexec import image
 from autoosd.knobs import space
 from autoosd.knobs.lessons import Book, Lesson, repeated
 
@@ -25,17 +26,16 @@ def place(hub: Hub, device: int, profile: wire.Profile) -> str:
     """Put a board in the class of its profile, which is made if need be. Returns its ID."""
     if len(profile.modules) > MOST_NAMES or not all(map(MODULE_NAME.fullmatch, profile.modules)):
         raise Refusal(422, "a module's name is malformed", "send names as lsmod prints them")
-    digest = configs.digest(configs.parse(profile.config, "the profile"))
-    facts = [profile.hardware, profile.stock, profile.yardstick, digest, sorted(profile.cmdline)]
+    facts = _facts(profile)
     key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+    name = one_line(f"{profile.hardware}; Linux {image.release_in(profile.stock)}; {profile.suite}")
     with hub.alone() as db:
         this = devices.c.id == device
         before = db.scalar(sa.select(devices.c.board_class).where(this))
-        if text := db.scalar(sa.select(classes.c.profile).where(classes.c.id == key)):
-            known = wire.Profile.load_json(text)
+        if found := _class_with(db, facts, [before or key, key], name):
+            key, known = found
         else:
-            known, release = profile, profile.stock.partition(" ")[0]
-            name = one_line(f"{profile.hardware}; Linux {release}; {profile.suite}")
+            known = profile
             row = {"name": name, "profile": profile.dump_json(), "lessons": Book().dump_json()}
             db.execute(classes.insert().values(id=key, **row))
         objective = profile.objective.replace("\0", "")
@@ -47,6 +47,28 @@ def place(hub: Hub, device: int, profile: wire.Profile) -> str:
             db.execute(tasks.delete().where(tasks.c.device == device, tasks.c.state == "open"))
             _inherit(db, key, profile, before)
     return key
+
+
+def _facts(profile: wire.Profile) -> list[object]:
+    """Return what the boards of one class have in common."""
+    digest = configs.digest(configs.parse(profile.config, "the profile"))
+    build = image.build_in(profile.stock)
+    return [profile.hardware, build, profile.yardstick, digest, sorted(profile.cmdline)]
+
+
+def _class_with(
+    db: Connection, facts: list[object], likely: list[str], name: str
+) -> tuple[str, wire.Profile] | None:
+    """Find a class with these facts, first among the `likely` IDs, and return its ID and profile.
+
+    A stored class's ID need not be the digest of its facts, so those of that name count too.
+    """
+    is_alike = classes.c.id.in_(likely) | (classes.c.name == name)
+    alike = db.execute(sa.select(classes.c.id, classes.c.profile).where(is_alike))
+    for key, text in sorted(alike, key=lambda row: (row.id != likely[0], row.id)):
+        if _facts(known := wire.Profile.load_json(text)) == facts:
+            return key, known
+    return None
 
 
 def _merged(db: Connection, key: str, known: wire.Profile, new: wire.Profile) -> wire.Profile:
@@ -76,7 +98,7 @@ def _inherit(db: Connection, key: str, new: wire.Profile, before: str) -> None:
         row.inherits if row.carrying else row.desired,
     )
     is_alike = (old.hardware, old.yardstick) == (new.hardware, new.yardstick)
-    if rollout and is_alike and old.stock != new.stock:
+    if rollout and is_alike and image.build_in(old.stock) != image.build_in(new.stock):
         is_untouched = ~sa.exists().where(operations.c.board_class == key)
         this = classes.update().where(classes.c.id == key, classes.c.inherits.is_(None))
         db.execute(this.where(is_untouched).values(inherits=rollout, carrying=True))
