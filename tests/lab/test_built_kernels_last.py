@@ -1,7 +1,6 @@
 """Built champions follow kernel updates, run under Secure Boot, and boot as packages.
 
-All are judged by the kernel's memory, where a smaller log buffer is a real gain that recompiles
-few files.
+They are judged by how much the kernel's log holds. A larger one recompiles few files.
 """
 
 import shutil
@@ -16,9 +15,8 @@ from autoosd.lab import kernel
 from autoosd.lab.disk import install_packages
 from autoosd.lab.plan import Plan
 from autoosd.lab.root import DebianRoot
-from tests.conftest import quietly
 from tests.lab.test_installations import DKMS_MODULE
-from tests.lab.test_whole_kernel import BY_MEMORY, SMALL_LOG, TRY, oldest_source
+from tests.lab.test_whole_kernel import BY_LOG_SIZE, LARGE_LOG, TRY, oldest_source
 from tests.lab.updates import HOURS, Board, lean_package, release_of, without_initramfs
 
 pytestmark = pytest.mark.long
@@ -37,11 +35,18 @@ USE_THE_TEST_KEY = """
 setting 'signing.key = "/root/enrolled.key"'
 setting 'signing.certificate = "/root/enrolled.der"'
 """
+# The lean board's disk has no boot sector, so QEMU starts GRUB's core image as it would a kernel.
+WITH_GRUB = """
+DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends grub-pc
+mkdir -p /boot/grub /etc/default/grub.d && cp -r /usr/lib/grub/i386-pc /boot/grub
+grub-mkimage -O i386-pc -p '(hd0)/boot/grub' -o /boot/grub/core.img biosdisk ext2
+printf '%s\\n' GRUB_TERMINAL=serial GRUB_CMDLINE_LINUX=console=ttyS0 >/etc/default/grub.d/lab.cfg
+"""
 
 
 def promote_a_built_kernel(board):
-    board.run(f"systemctl is-system-running --wait; {TRY.format(SMALL_LOG)}")
-    board.until("campaign 1 finished", 6 * HOURS)
+    board.run(f"systemctl is-system-running --wait; {TRY.format(LARGE_LOG)}")
+    assert "trial 1 is champion" in board.until("campaign 1 finished", 6 * HOURS)
     board.run("while systemctl is-active --quiet autoosd; do sleep 1; done")
     board.run("systemd-run --quiet autoosctl promote --approve --now")
     board.until("the champion is running", 6 * HOURS)
@@ -55,7 +60,7 @@ def bundles(lab):
 
 
 def test_a_built_champion_follows_two_updates_and_power_cuts(lab, lab_dir, monkeypatch):
-    plan = Plan(board="lean", set=[*BY_MEMORY, *FOLLOWS])
+    plan = Plan(board="lean", set=[*BY_LOG_SIZE, *FOLLOWS])
     lab.make_root(print)
     others = ({}, {"CONFIG_LOG_BUF_SHIFT": "18"})
     made = (lean_package(lab, lab_dir / f"update-{n}", more) for n, more in enumerate(others))
@@ -124,7 +129,7 @@ def test_under_secure_boot_a_signed_kernel_with_a_dkms_module_is_promoted(lab, l
         *("-drive", f"file={OVMF}/OVMF_CODE_4M.secboot.fd,format=raw,if=pflash,readonly=on"),
         *("-drive", f"file={variables},format=raw,if=pflash"),
     ]
-    plan = Plan(board="lean", qemu=firmware, set=[*BY_MEMORY, "watchdog.timeout_seconds = 120"])
+    plan = Plan(board="lean", qemu=firmware, set=[*BY_LOG_SIZE, "watchdog.timeout_seconds = 120"])
 
     def equip(tree):
         builder, lean = kernel.stock(lab.root, lab.builder_dir)
@@ -158,7 +163,7 @@ def test_under_secure_boot_a_signed_kernel_with_a_dkms_module_is_promoted(lab, l
         assert ("Secure Boot" in check["detail"], "is not enrolled" in check["detail"]) == (
             True,
         ) * 2
-        assert "is not enrolled" in board.run(f"{TRY.format(SMALL_LOG)} || true")
+        assert "is not enrolled" in board.run(f"{TRY.format(LARGE_LOG)} || true")
         assert bundles(lab) == built
         board.run(USE_THE_TEST_KEY)
         release = promote_a_built_kernel(board)
@@ -172,14 +177,14 @@ def test_under_secure_boot_a_signed_kernel_with_a_dkms_module_is_promoted(lab, l
 
 
 def test_an_exported_package_boots_through_grub_with_no_autoosd(lab, lab_dir):
-    plan = Plan.chosen(board="ubuntu", watchdog="i6300esb")
-    made = []
+    plan = Plan(board="lean")
+    lab.make_root(print)
+    package = lean_package(lab, lab_dir / "export", {"CONFIG_LOG_BUF_SHIFT": "18"})
 
     def equip(tree):
-        places = (lab.root_of(plan.board), lab.builder_dir_of(plan))
-        builder, stock = kernel.uefi_stock(*places, plan.distribution, vendor=None)
-        tuned = builder.resolve(stock | dict([SMALL_LOG.split("=")]))
-        made.extend(builder.package(tuned, "deb", quietly, tree / "root"))
+        shutil.copy(package, tree / "root")
+        install_packages(tree, WITH_GRUB)
+        shutil.copy(tree / "boot/grub/core.img", lab_dir)
         ours = ("usr/bin/autoosctl", "usr/lib/python3/dist-packages/autoosd", "etc/autoosd")
         process.run(["find", tree / "etc", "-name", "*autoosd*.*", "-delete"])
         process.run(["env", "-C", tree, "rm", "-r", *ours, "etc/kernel/postinst.d/zzz-autoosd"])
@@ -187,17 +192,15 @@ def test_an_exported_package_boots_through_grub_with_no_autoosd(lab, lab_dir):
     lab.prepare(plan, print, equip)
     with Board(lab, plan) as board:
         board.power_on()
-        release = release_of(made[0])
-        install = board.watch.guest.run(
-            "apt-get", "-qy", "install", f"/root/{made[0].name}", patience=HOURS
-        )
+        board.run("systemctl is-system-running --wait; update-grub")  # as an installer does
+        words = ("apt-get", "-qy", "install", f"/root/{package.name}")
+        install = board.watch.guest.run(*words, patience=HOURS)
         assert install.status == 0, install.errors
-        entry = f"Advanced options for Debian GNU/Linux>Debian GNU/Linux, with Linux {release}"
-        board.run(f"echo 'GRUB_DEFAULT=\"{entry}\"' >>/etc/default/grub; update-grub; reboot_soon")
-        board.until("^RESET$")
-        assert board.run("systemctl is-system-running --wait; uname -r").split() == [
-            "running",
-            release,
-        ]
-        assert f"vmlinuz-{release}" in board.run("cat /proc/cmdline").split()[0]
-        board.run(f"! command -v autoosctl && grep -x {SMALL_LOG} /boot/config-{release}")
+        board.run("sync")
+        shutil.copy(lab_dir / "core.img", board.run_dir / "vmlinuz")
+        board.cut_power()
+        release = release_of(package)
+        shown = board.run("systemctl is-system-running --wait; uname -r; cat /proc/cmdline").split()
+        assert shown[:3] == ["running", release, f"BOOT_IMAGE=/boot/vmlinuz-{release}"]
+        board.run(f"grep -x CONFIG_LOG_BUF_SHIFT=18 /boot/config-{release}")
+        board.run("if command -v autoosctl; then false; fi")

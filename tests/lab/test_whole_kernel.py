@@ -1,7 +1,6 @@
 """A built champion keeps all that its machine uses, and does not outlive a kernel update.
 
-Both are judged by the kernel's memory, where a smaller log buffer is a real gain that recompiles
-few files.
+Both are judged by how much the kernel's log holds. A larger one recompiles few files.
 """
 
 import json
@@ -20,9 +19,14 @@ from tests.conftest import quietly
 
 pytestmark = pytest.mark.long
 HOURS = 3600
-BY_MEMORY = ['bench.suite = "footprint"', "bench.margin_percent = 0.2"]
+LOG_SIZE = "import ctypes; print(ctypes.CDLL(None).klogctl(10, None, 0))"
+BY_LOG_SIZE = [
+    f"workload.command = 'python3 -IS -c \"{LOG_SIZE}\"'",
+    *("workload.pattern = '(\\d+)'", 'workload.better = "higher"', 'workload.user = "root"'),
+    *("bench.screen = false", "bench.quiet_percent = 100", "health.timeout_seconds = 60"),
+]
 TRY = "printf '%s\\n' {} >/root/try.fragment; autoosctl try --fragment /root/try.fragment"
-SMALL_LOG = "CONFIG_LOG_BUF_SHIFT=15"
+LARGE_LOG = "CONFIG_LOG_BUF_SHIFT=20"
 FOR_THE_SERVICES = """
     MEMCG BLK_CGROUP BLK_DEV_THROTTLING BPF_SYSCALL BPF_JIT CGROUP_BPF PERF_EVENTS FTRACE KPROBES
     KPROBE_EVENTS FUNCTION_TRACER DYNAMIC_FTRACE BPF_LSM SECURITYFS DEBUG_KERNEL
@@ -75,7 +79,7 @@ def finish(watch, campaign, command):
 
 
 def test_a_promoted_kernel_keeps_the_limits_of_services_and_loads_any_module(lab):
-    settings = [*BY_MEMORY, 'champion.modules = "all"']
+    settings = [*BY_LOG_SIZE, 'champion.modules = "all"']
     plan = Plan.chosen(board="ubuntu", watchdog="i6300esb", set=settings)
 
     def equip(tree):
@@ -95,7 +99,7 @@ def test_a_promoted_kernel_keeps_the_limits_of_services_and_loads_any_module(lab
         watch = powered_on(lab, plan, guest)
         watch.run(LIMITS_HOLD)
         losses = ["CONFIG_PSI=n", "CONFIG_BLK_DEV_THROTTLING=n", "CONFIG_FUNCTION_TRACER=n"]
-        finish(watch, 1, TRY.format(" ".join([SMALL_LOG, *losses])))
+        finish(watch, 1, TRY.format(" ".join([LARGE_LOG, *losses])))
         status = ask(watch, "status")
         assert len(status["refused"]) == len(losses)
         assert status["champion"]["lacks"] == ["modules", "btf"]
@@ -125,7 +129,7 @@ def oldest_source(folder):
 
 def test_nothing_built_from_the_old_source_is_entered_after_an_update(lab, lab_dir, monkeypatch):
     plan = Plan(
-        board="lean", set=[*BY_MEMORY, "champion.automatic = true", "updates.follow = false"]
+        board="lean", set=[*BY_LOG_SIZE, "champion.automatic = true", "updates.follow = false"]
     )
     lab.make_root(print)
     update = lab_dir / "update"
@@ -135,7 +139,7 @@ def test_nothing_built_from_the_old_source_is_entered_after_an_update(lab, lab_d
     lab.prepare(plan, print, lambda tree: shutil.copytree(update, tree / "root/update"))
     with lab.powered(plan, print) as guest:
         watch = powered_on(lab, plan, guest)
-        finish(watch, 1, TRY.format(SMALL_LOG))
+        finish(watch, 1, TRY.format(LARGE_LOG))
         watch.run("autoosctl promote --approve; reboot_soon")
         watch.wait_for("the champion is running", patience=HOURS)
         old_champion = watch.run("uname -r").strip()
