@@ -122,7 +122,6 @@ def test_a_carry_takes_a_third_of_the_boots_of_a_default_campaign(lab):
 
 
 def test_under_secure_boot_a_signed_kernel_with_a_dkms_module_is_promoted(lab, lab_dir):
-    lab.builder_dir = lab_dir / "own-builder"  # next to no object is the lean kernel's
     variables = shutil.copyfile(OVMF / "OVMF_VARS_4M.snakeoil.fd", lab_dir / "variables.fd")
     firmware = [
         *("-machine", "smm=on", "-global", "driver=cfi.pflash01,property=secure,value=on"),
