@@ -17,6 +17,8 @@ CONFIDENCE = 0.95
 _MOST_BOOTS = 1000
 # Timer ticks take a little from the control, and kernels differ in them.
 _CONTROL_TOLERANCE = math.log(1.03)
+# A score may feel a change of the machine more than the control does, but not by more than this.
+_CONTROL_FACTOR = 3
 # A boot was disturbed if it lags the others by this many deviations, and by at least this much.
 _OUTLIER_DEVIATIONS, _OUTLIER_LAG = 4, 0.02
 _BOOTS_PER_OUTLIER = 8  # one more may be left out for so many
@@ -193,7 +195,8 @@ def compare(
         result.low, result.high = math.exp(centre - half), math.exp(centre + half)
     margin, notes = math.log1p(margin_percent / 100), []
     if half is not None and boots >= MIN_BOOTS:
-        if shift := _control_shift(*groups):
+        shift = _control_shift(*groups)
+        if shift and abs(centre) - half <= _CONTROL_FACTOR * abs(math.log(shift)):
             notes.append(f"the control, which never enters the kernel, moved by {shift - 1:+.1%}")
         elif abs(centre) + half <= margin:
             result.verdict = "same"

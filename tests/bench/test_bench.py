@@ -103,6 +103,12 @@ def test_a_gain_that_the_control_shares_is_not_the_kernels():
     assert "+20.0%" in result.note
 
 
+@pytest.mark.parametrize(("score", "verdict"), [(110, "unsure"), (150, "better"), (60, "worse")])
+def test_a_small_move_of_the_control_does_not_hide_a_far_larger_difference(score, verdict):
+    new = boots([score, score + 1, score - 1], control=52)
+    assert compare(boots([100, 101, 99], control=50), new, 1).verdict == verdict
+
+
 @given(scores, scores)
 def test_swapping_the_kernels_inverts_the_result(old, new):
     forward, backward = compare(boots(old), boots(new), 1), compare(boots(new), boots(old), 1)
