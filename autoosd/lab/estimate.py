@@ -13,8 +13,8 @@ ROOT, DISK, POWER_ON = "root", "disk", "power-on"
 _ROOT_SECONDS, _DISK_SECONDS = 60, 10
 _KERNELS = {BOOT: 2, BUILD: 3}  # that a trial boots
 # The length of each, as a multiple of a boot that is measured.
-_POWER_ON, _TURN, _WAY_BACK = 0.8, 0.25, 1.0
-_DRILL = {"reset": 0.8, "healthy": 0.7, "after-probe": 1.7, "before-probe": 1.7}
+_POWER_ON, _TURN, _WAY_BACK = 1.6, 0.25, 1.0
+_DRILL = {"reset": 1.0, "healthy": 0.8, "after-probe": 1.7, "before-probe": 1.7}
 _OBJECTS_PER_SECOND = 2.0  # on two cores; a first guess
 _FIRST_GUESS_SECONDS = 45  # the first guess weighs as much as this much watching
 
