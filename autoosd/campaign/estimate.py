@@ -167,6 +167,13 @@ def estimate(
     return cost
 
 
+def if_undecided(settings: Settings) -> list[str]:
+    """Return a sentence on the boots that no estimate counts, if the settings allow any."""
+    boots, most = settings.bench.boots, settings.bench.most_boots
+    more = f"Where noise hides a gain, each kernel is measured up to {most} times, and not {boots}."
+    return [more] if most > boots else []
+
+
 def disk_mib(settings: Settings, stages: Sequence[Stage], whole: Needs) -> int:
     """Return the disk space that a campaign needs on this machine."""
     if BUILD not in stages:

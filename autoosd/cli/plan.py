@@ -171,6 +171,7 @@ def plan(arguments: Namespace) -> Reply:
         _first_changes_text(first, settings),
         "\nIt would cost this much, if none, half or all of its candidates look faster:\n",
         table([["", *map(str.upper, _CASES)], *rows]) + "\n",
+        *estimate.if_undecided(settings),
         f"It needs {disk} MiB of disk, and "
         + (f"up to {tokens} prompt tokens." if tokens else "no model."),
         f"The smallest gain that it could prove is about {gain}%, judging by {basis}."

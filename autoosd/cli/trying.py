@@ -156,12 +156,13 @@ def _cost(store: Store, settings: Settings, changes: list[Change]) -> list[str]:
         estimate.estimate(one_trial, [stage], Pace.guessed(), drilled, share, Needs())
         for share in (0, 1)
     )
-    time = f"about {duration(most.seconds)}" + (" at most" if most != least else "")
+    time = f"{'up to about' if most != least else 'about'} {duration(most.seconds)}"
     lines = (
         [] if on_stock else ["The machine first reboots from the champion into its stock kernel."]
     )
+    undecided = estimate.if_undecided(settings)
     if stage == RUNTIME:
-        return [*lines, f"The trial needs no reboot, and takes {time}."]
+        return [*lines, f"The trial needs no reboot, and takes {time}.", *undecided]
     reboots = " to ".join(dict.fromkeys([str(least.reboots), str(most.reboots)]))
     builds = f"builds {most.builds} kernels, " if most.builds else ""
     lines.append(f"The trial {builds}reboots the machine {reboots} times, and takes {time}.")
@@ -169,7 +170,7 @@ def _cost(store: Store, settings: Settings, changes: list[Change]) -> list[str]:
         lines.append(
             "That includes the watchdog drill, in which the watchdog resets it three times."
         )
-    return lines
+    return [*lines, *undecided]
 
 
 def try_changes(arguments: Namespace) -> Reply:

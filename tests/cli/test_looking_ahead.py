@@ -63,6 +63,7 @@ def test_try_names_each_refusal_and_the_cost_before_it_starts(ctl, idle):
     assert [line.split()[1] for line in refusals] == ["nohz_ful=1:", "mitigations=off:"]
     assert "reboots the machine 13 to 23 times" in said
     assert "drill" in said
+    assert "up to 24 times" in said
     assert (status, reply["started"], len(reply["refused"])) == (0, True, 2)
     assert [change.setting for change in idle.requests[0].given] == ["noautogroup"]
 
