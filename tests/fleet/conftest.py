@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 import psycopg2
 import pytest
+from psycopg2.extensions import parse_dsn
 
 from autoosd.fleet.hub import access, api
 from autoosd.fleet.hub.database import Hub
@@ -21,6 +22,12 @@ from tests.conftest import serving_application
 from tests.fleet.simulation import Clock
 
 _databases = itertools.count()
+
+
+def _administer(folder, statement):
+    with closing(psycopg2.connect(host=str(folder), user="hub", dbname="postgres")) as server:
+        server.autocommit = True
+        server.cursor().execute(statement)
 
 
 @contextmanager
@@ -35,9 +42,8 @@ def postgresql_server(syncs=False):
             subprocess.run(argv, check=True, stdout=subprocess.DEVNULL)
 
         def make():
-            with closing(psycopg2.connect(host=str(folder), user="hub", dbname="postgres")) as db:
-                db.autocommit = True
-                db.cursor().execute(f"CREATE DATABASE {(name := f'hub{next(_databases)}')}")
+            name = f"hub{next(_databases)}"
+            _administer(folder, f"CREATE DATABASE {name}")
             return f"postgresql://hub@/{name}?host={folder}"
 
         run("initdb", "--username=hub", "--no-sync", "--encoding=UTF8", "--locale=C")
@@ -57,7 +63,13 @@ def postgresql():
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.postgresql)])
 def database(request):
-    return request.getfixturevalue("postgresql")() if request.param == "postgresql" else ""
+    if request.param == "sqlite":
+        yield ""
+        return
+    yield (url := request.getfixturevalue("postgresql")())
+    # Once their files have reached the disk, the databases of all tests take minutes to remove.
+    made = parse_dsn(url)
+    _administer(made["host"], f"DROP DATABASE {made['dbname']} WITH (FORCE)")
 
 
 @pytest.fixture
