@@ -57,10 +57,16 @@ def signature_enforcer(root: Path = ROOT) -> str | None:
     return "lockdown" if is_locked_down(root) else None
 
 
+def lockdown_levels(root: Path = ROOT) -> list[str]:
+    """Return the levels of lockdown that are in force: the chosen one, and those below it."""
+    # Such as "none [integrity] confidentiality".
+    up_to_chosen = (read_attribute(root / "sys/kernel/security/lockdown") or "").partition("]")[0]
+    return [level for level in up_to_chosen.replace("[", "").split() if level != "none"]
+
+
 def is_locked_down(root: Path = ROOT) -> bool:
     """Whether the kernel's lockdown is on."""
-    lockdown = read_attribute(root / "sys/kernel/security/lockdown")
-    return bool(lockdown and "[none]" not in lockdown)
+    return bool(lockdown_levels(root))
 
 
 def added_modules(release: str, root: Path = ROOT) -> set[str]:

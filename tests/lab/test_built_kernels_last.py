@@ -128,7 +128,9 @@ def test_under_secure_boot_a_signed_kernel_with_a_dkms_module_is_promoted(lab, l
         *("-drive", f"file={OVMF}/OVMF_CODE_4M.secboot.fd,format=raw,if=pflash,readonly=on"),
         *("-drive", f"file={variables},format=raw,if=pflash"),
     ]
-    plan = Plan(board="lean", qemu=firmware, set=[*BY_LOG_SIZE, "watchdog.timeout_seconds = 120"])
+    settings = [*BY_LOG_SIZE, "watchdog.timeout_seconds = 120"]
+    # QEMU's -kernel bypasses the EFI stub, which would tell the kernel to lock itself down.
+    plan = Plan(board="lean", qemu=firmware, cmdline="lockdown=integrity", set=settings)
 
     def equip(tree):
         lab.builder_dir = lab_dir / "own-builder"  # next to no object is the lean kernel's
@@ -158,6 +160,7 @@ def test_under_secure_boot_a_signed_kernel_with_a_dkms_module_is_promoted(lab, l
     with Board(lab, plan) as board:
         board.power_on()
         board.run("systemctl is-system-running --wait; autoosctl signing-key")
+        assert "[integrity]" in board.run("cat /sys/kernel/security/lockdown")
         built = bundles(lab)
         (check,) = (c for c in board.ask("doctor")["checks"] if not c["ok"])
         assert ("Secure Boot" in check["detail"], "is not enrolled" in check["detail"]) == (

@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
-from autoosd.host import hardware
-from autoosd.machine import health, system
+from autoosd.host import hardware, installation
+from autoosd.machine import health, snapshot, system
 from autoosd.machine.health import regressions
 from autoosd.machine.snapshot import Snapshot
 from autoosd.settings import HealthSettings
@@ -26,6 +26,27 @@ def test_an_automount_may_be_idle_or_in_use_but_not_gone():
     idle, used = (Snapshot(entries={"mount:/efi": f"{kind} rw"}) for kind in ("autofs", "vfat"))
     assert regressions(idle, used) == regressions(used, idle) == []
     assert regressions(idle, Snapshot()) == ["mount:/efi was autofs rw and is gone"]
+
+
+@pytest.mark.parametrize(
+    ("stock", "candidate", "lost"),
+    [
+        ("none [integrity] confidentiality", "[none] integrity confidentiality", ["integrity"]),
+        ("none [integrity] confidentiality", None, ["integrity"]),
+        ("none integrity [confidentiality]", "[integrity] confidentiality", ["confidentiality"]),
+        ("none [integrity] confidentiality", "none integrity [confidentiality]", []),
+        ("[none] integrity confidentiality", None, []),
+    ],
+)
+def test_a_kernel_must_be_locked_down_as_far_as_stock(monkeypatch, stock, candidate, lost):
+    def taken(take, lockdown):
+        monkeypatch.setattr(installation, "read_attribute", lambda path: lockdown)
+        return take()
+
+    for part in ("units", "running_units", "mounts", "ports", "network", "devices", "taints"):
+        monkeypatch.setattr(system, part, lambda lasting=True: ())
+    found = regressions(taken(snapshot.lasting, stock), taken(snapshot.for_health_check, candidate))
+    assert found == [f"lockdown:{level} was on and is gone" for level in lost]
 
 
 def test_units_that_need_not_come_back_are_left_out(monkeypatch):
