@@ -59,7 +59,7 @@ def signature_enforcer(root: Path = ROOT) -> str | None:
 
 def lockdown_levels(root: Path = ROOT) -> list[str]:
     """Return the levels of lockdown that are in force: the chosen one, and those below it."""
-    # Such as "none [integrity] confidentiality".
+    # The file reads like "none [integrity] confidentiality".
     up_to_chosen = (read_attribute(root / "sys/kernel/security/lockdown") or "").partition("]")[0]
     return [level for level in up_to_chosen.replace("[", "").split() if level != "none"]
 

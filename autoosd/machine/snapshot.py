@@ -9,7 +9,7 @@ from typing import Literal
 import psutil
 
 from autoosd.errors import EXPECTED, explain
-from autoosd.host import installation, kernel
+from autoosd.host import kernel
 from autoosd.machine import filetree, system
 from autoosd.machine import processes as running
 from autoosd.machine.filetree import File
@@ -58,9 +58,8 @@ def for_health_check() -> Snapshot:
 def _with_units(units: system.Entries) -> Snapshot:
     parts = (system.mounts, system.ports, system.network)
     entries = [entry for part in parts for entry in part(True)]
-    # Firmware turns lockdown on under Secure Boot, and a kexec does not always pass that on.
-    entries += [(f"lockdown:{level}", "on") for level in installation.lockdown_levels()]
-    return Snapshot(entries=dict([*units, *entries, *system.devices(), *system.taints()]))
+    entries += [*system.devices(), *system.taints(), *system.lockdown()]
+    return Snapshot(entries=dict([*units, *entries]))
 
 
 def for_forecasts() -> Snapshot:

@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 from autoosd.errors import AutoosdError
-from autoosd.host import files, hardware, systemd
+from autoosd.host import files, hardware, installation, systemd
 
 Entries = Iterator[tuple[str, str]]
 NeededBy = dict[str, list[str]]
@@ -134,6 +134,14 @@ def taints() -> Entries:
     """Yield the kernel's taint flags that mean damage, each as a failed entry."""
     mask = int(files.read_attribute(Path("/proc/sys/kernel/tainted")) or 0)
     yield from ((f"taint:{name}", "failed") for bit, name in _TAINTS.items() if mask >> bit & 1)
+
+
+def lockdown() -> Entries:
+    """Yield each level of lockdown that is in force.
+
+    A kernel that Secure Boot has locked down may start one by kexec that is not.
+    """
+    yield from ((f"lockdown:{level}", "on") for level in installation.lockdown_levels())
 
 
 def mounts(lasting: bool) -> Entries:

@@ -133,7 +133,8 @@ def test_under_secure_boot_a_signed_kernel_with_a_dkms_module_is_promoted(lab, l
     plan = Plan(board="lean", qemu=firmware, cmdline="lockdown=integrity", set=settings)
 
     def equip(tree):
-        lab.builder_dir = lab_dir / "own-builder"  # next to no object is the lean kernel's
+        # This config recompiles nearly everything, which would hold up the shared builder.
+        lab.builder_dir = lab_dir / "own-builder"
         builder, lean = kernel.stock(lab.root, lab.builder_dir)
         more = {f"CONFIG_{symbol}": "y" for symbol in FOR_SECURE_BOOT.split()}
         kept = {name: value for name, value in lean.items() if value != "n"}
