@@ -1,14 +1,16 @@
 """The catalog, the walk and the conversation on one budget, on the quick suite and on nginx.
 
-Each arm is a campaign on a new Debian board in the lab, under QEMU's instruction counting, with
-the same trials, builds and boots. Its exchanges with the model are kept in EXCHANGES/WORKLOAD-ARM,
-in the form that benchmarks/relay.py describes. The model is reached in one of three ways:
+Each arm is a campaign on a copy of one drilled Debian board in the lab, under QEMU's instruction
+counting, with the same trials, builds and boots. Its exchanges with the model are kept in
+EXCHANGES/WORKLOAD-ARM, in the form that benchmarks/relay.py describes. The model is reached in one
+of three ways:
 
     --llm-url URL    an endpoint on loopback, with --llm-model
     (neither)        through the relay, which waits for reply files in those folders
     --replay         from the replies that those folders have, in their order
 
-Finished arms are kept under the lab's folder. An interrupted one starts again, with its replies.
+Finished arms are kept under the lab's folder. An interrupted one starts again, with its replies
+and its builds. Commands for different arms may run side by side.
 
     sudo .venv/bin/python -m benchmarks.advisors EXCHANGES
 """
@@ -22,6 +24,7 @@ from pathlib import Path
 from autoosd.bench.verdict import compare
 from autoosd.cli.output import table
 from autoosd.host import files
+from autoosd.lab.disk import settings_files
 from autoosd.lab.lab import Lab, check_host
 from autoosd.lab.plan import Plan
 from autoosd.lab.rig import Watch
@@ -45,7 +48,7 @@ print(json.dumps([exchange.dump() for exchange in Ledger(STATE_DIR).exchanges()]
 def plan_of(arguments, arm, url):
     # Trims and a profile would spend builds on what no advisor has chosen.
     lines = [f"campaign.builds = {arguments.builds}", "campaign.trim_trials = 0"]
-    lines.append("campaign.pgo = false")
+    lines += ["campaign.pgo = false", "bench.screen = false"]
     if arm != "catalog":
         lines += [f'llm.method = "{arm}"', "llm.timeout_seconds = 14000"]
     return Plan(
@@ -57,7 +60,23 @@ def plan_of(arguments, arm, url):
     )
 
 
+def make_drilled_board(lab):
+    plan = Plan()
+    run_dir = lab.run_dir(plan.board)
+    with lab.in_use(plan.board, wait=True):
+        if (run_dir / "drilled").exists():
+            return
+        lab.prepare(plan, say, headline.equip)
+        with lab.powered(plan, say) as guest:
+            watch = Watch(guest, run_dir / "watch.log")
+            watch.run(f"{headline.READY}; autoosctl drill")
+            watch.wait_for("finished: the drill has passed", patience=3600)
+            guest.power_off()
+        (run_dir / "drilled").touch()
+
+
 def run_arm(arguments, lab, workload, arm):
+    make_drilled_board(lab)
     folder, url, relay = arguments.exchanges / f"{workload}-{arm}", None, None
     with ExitStack() as stack:
         if arm != "catalog" and not (url := arguments.llm_url):
@@ -65,13 +84,13 @@ def run_arm(arguments, lab, workload, arm):
             url = relay.url
             say(f"the requests are in {folder}")
         plan = plan_of(arguments, arm, url)
-        run_dir = lab.run_dir(plan.board)
-        stack.enter_context(lab.in_use(plan.board))
-        lab.prepare(plan, say, headline.equip)
-        guest = stack.enter_context(lab.powered(plan, lambda line: None))
-        watch = Watch(guest, run_dir / "watch.log")
-        watch.run(f"systemctl is-system-running --wait || true\n{WORKLOADS[workload]}")
-        watch.run("systemctl start autoosd")
+        (logs := lab.run_dir(plan.board) / folder.name).mkdir(exist_ok=True)
+        guest = stack.enter_context(lab.powered(plan, say, throwaway=logs))
+        watch = Watch(guest, logs / "watch.log")
+        say(f"follow it in {logs / 'watch.log'}")
+        for name, text in settings_files(plan).items():
+            watch.run(f"printf %s {shlex.quote(text)} >/etc/autoosd/{name}")
+        watch.run(f"{headline.READY}\n{WORKLOADS[workload]}\nsystemctl start autoosd")
         watch.wait_for(r"^campaign \d+ (finished|failed|paused)", patience=4 * 3600)
         trials, exchanges = (
             json.loads(watch.run(f"python3 -c {shlex.quote(script)}"))
@@ -127,8 +146,8 @@ def main():
     source.add_argument("--llm-url", help="an OpenAI-style endpoint on loopback")
     source.add_argument("--replay", action="store_true", help="wait for no reply")
     parser.add_argument("--llm-model", default="relay")
-    parser.add_argument("--trials", type=int, default=6)
-    parser.add_argument("--builds", type=int, default=3, help="with the baseline's")
+    parser.add_argument("--trials", type=int, default=3)
+    parser.add_argument("--builds", type=int, default=2, help="with the baseline's")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
