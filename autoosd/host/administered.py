@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from autoosd.host import cmdline, configuration, knob_paths, tuned
+from autoosd.host import cmdline, configuration, knob_paths, scripts, tuned
 from autoosd.host.configuration import Setting
 
 _COMMAND_LINE = "the kernel command line"
@@ -28,6 +28,21 @@ _OF_A_LINK = ("queues/", "tx_queue_len", "gro_flush_timeout", "napi_defer_hard_i
 # The type and its modifiers, the path, four fields that `w` ignores, and the value.
 _TMPFILES_WRITE = re.compile(r"""w[-+!=~^$]*\s+("[^"]*"|'[^']*'|\S+)(?:\s+\S+){4}\s+(.+)""")
 _UDEV_PAIR = re.compile(r'\b([A-Z_]+)(?:\{([^{}]*)\})?\s*([=!+:-]?=)\s*e?"((?:[^"\\]|\\.)*)"')
+_VALUE = r"""("[^"]{0,200}"|'[^']{0,200}'|[^\s"';|&<>]{0,200})"""
+_SYSCTL_ASSIGNMENT = re.compile(
+    rf"(?<![\w./*-])((?:vm|net|kernel|fs|dev|user|debug|abi)[./][\w./*-]{{1,200}}) ?= ?{_VALUE}"
+)
+_REDIRECTION = re.compile(
+    rf"""(?:\becho {_VALUE} ?(?:\| ?(?:sudo )?)?)?(?:>|\btee (?:-a )?) ?["']?(/[^\s"'`;|&<>)]+)"""
+)
+# Programs that write such files for their caller.
+_WRITERS = {
+    r"\bcpupower\b.{0,80}frequency-set|\bcpufreq-set\b": (
+        "/sys/devices/system/cpu/cpufreq/policy*/scaling_*"
+    ),
+    r"\bcpupower\b.{0,80}idle-set": "/sys/devices/system/cpu/cpu*/cpuidle/state*/disable",
+    r"\bblockdev\b.{0,80}--setra": "/sys/block/*/queue/read_ahead_kb",
+}
 
 
 def values(root: Path = Path("/")) -> dict[str, str]:
@@ -51,6 +66,9 @@ def settings(root: Path = Path("/")) -> list[Setting]:
     # tuned applies sysctl.d again after its own profile.
     sources = (_command_line, _udev_rules, _tmpfiles, _sysfs_conf, tuned.settings, _sysctl_d)
     last = {setting.knob: setting for source in sources for setting in source(root)}
+    # A script's command may be in a branch that is never taken, so it hides no other setting.
+    for setting in _scripts(root):
+        last.setdefault(setting.knob, setting)
     return list(last.values())
 
 
@@ -117,6 +135,24 @@ def _sysfs_conf(root: Path) -> Iterator[Setting]:
             match = re.fullmatch(r"([^\s=]+)\s*=\s*(.+)", line.partition("#")[0].strip())
             if match and (knob := knob_paths.of_path(f"/sys/{match[1]}")):
                 yield Setting(knob, match[2], configuration.shown(root, path))
+
+
+def _scripts(root: Path) -> Iterator[Setting]:
+    for where, lines in scripts.unattended(root):
+        for line in lines:
+            for knob, value in _script_writes(" ".join(line.split())):
+                yield Setting(knob, value.strip("\"'"), where)
+
+
+def _script_writes(line: str) -> Iterator[tuple[str, str]]:
+    """Yield the knobs that one line of a script sets, with their values where those are plain."""
+    for key, value in _SYSCTL_ASSIGNMENT.findall(line):
+        yield knob_paths.of_sysctl(key), value
+    written = _REDIRECTION.findall(line)
+    written += [("", path) for command, path in _WRITERS.items() if re.search(command, line)]
+    for value, path in written:
+        if knob := knob_paths.of_path(path):
+            yield knob, value
 
 
 def _udev_rules(root: Path) -> Iterator[Setting]:

@@ -38,14 +38,14 @@ def is_masked(root: Path, path: Path) -> bool:
     return follow(root, path).parts[-2:] == ("dev", "null")
 
 
-def read(root: Path, path: Path) -> str:
-    """Return the first MiB of a regular file. A user's FIFO must not hold up the boot."""
+def read(root: Path, path: Path, limit: int = _SIZE_LIMIT) -> str:
+    """Return the start of a regular file. A user's FIFO must not hold up the boot."""
     path = follow(root, path)
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             return ""
         with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return (file.read(_SIZE_LIMIT) or b"").decode(errors="replace")
+            return (file.read(limit) or b"").decode(errors="replace")
     except (OSError, ValueError):
         return ""
 

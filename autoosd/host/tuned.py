@@ -61,6 +61,7 @@ _FILES = {
         "mtu": "/sys/class/net/{device}/mtu",
     },
 }
+_SCRIPT = re.compile(r"^script(?:_pre|_post)? *= *(?:\$\{i:PROFILE_DIR\}/)?(\S+)", re.MULTILINE)
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -83,6 +84,7 @@ class _Profiles:
         chosen = _split(main.get("main", {}).get("profile_dirs", ""))
         self._directories = [path.lstrip("/") for path in reversed(chosen)] or _PROFILE_DIRECTORIES
         self.sections: dict[str, _Section] = {}
+        self.scripts: list[Path] = []
 
     def load(self, name: str) -> None:
         name = Path(name.removeprefix("-")).name  # `-` marks one that may be missing
@@ -92,6 +94,9 @@ class _Profiles:
             if path not in self._loaded and (text := configuration.read(self._root, path)):
                 self._loaded.add(path)
                 self._merge(name, _parse(text))
+                for script in _SCRIPT.findall(text):
+                    folder = self._root if script.startswith("/") else path.parent
+                    self.scripts.append(folder / script.lstrip("/"))
                 return
 
     def expand(self, text: str) -> str:
@@ -121,15 +126,24 @@ class _Profiles:
             section.profiles.update(dict.fromkeys(options, profile))
 
 
-def settings(root: Path) -> Iterator[Setting]:
-    """Yield what the active and the post-loaded profiles set, if tuned is enabled or runs."""
-    if not _is_enabled(root):
-        return
+def _active(root: Path) -> _Profiles:
+    """Load the active and the post-loaded profiles, if tuned is enabled or runs."""
     profiles = _Profiles(root)
-    for file in ("active_profile", "post_loaded_profile"):
-        for name in configuration.read(root, root / "etc/tuned" / file).split():
-            profiles.load(name)
+    if _is_enabled(root):
+        for file in ("active_profile", "post_loaded_profile"):
+            for name in configuration.read(root, root / "etc/tuned" / file).split():
+                profiles.load(name)
+    return profiles
 
+
+def scripts(root: Path) -> list[Path]:
+    """Return the scripts that the active profiles run."""
+    return _active(root).scripts
+
+
+def settings(root: Path) -> Iterator[Setting]:
+    """Yield what the active profiles set."""
+    profiles = _active(root)
     for title, section in profiles.sections.items():
         options = {option: profiles.expand(value) for option, value in section.options.items()}
         if not _applies(options, root):

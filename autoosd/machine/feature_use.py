@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from autoosd.host import administered, cmdline, configuration
+from autoosd.host import administered, cmdline, configuration, scripts, units
 from autoosd.host.configuration import plain
-from autoosd.machine import bpf, units
+from autoosd.machine import bpf
 
 Kind = Literal[
     "programs", "directives", "settings", "parameters", "cgroup_files", "files", "bpf", "facts"
@@ -60,7 +60,7 @@ def unit_directives(root: Path) -> Iterator[Evidence]:
     """Yield units' directives, and the programs and kernel files that they name."""
     remote = configuration.remote_mounts(root)
     for unit, name, value in units.directives(root):
-        if _is_own(unit) or value.lower() in _OFF:
+        if units.is_own(unit) or value.lower() in _OFF:
             continue
         # In system.conf, DefaultX= stands for X= in every unit.
         key = name.removeprefix("Default") if unit.endswith(".conf") else name
@@ -75,6 +75,14 @@ def unit_directives(root: Path) -> Iterator[Evidence]:
             if command.startswith(remote) or os.path.lexists(program):
                 phrase = f"{plain(unit)} runs {plain(program.name)}"
                 yield Evidence("programs", program.name, phrase)
+
+
+def script_files(root: Path) -> Iterator[Evidence]:
+    """Yield the kernel's files that cron jobs and the administrator's scripts name."""
+    for script in (*scripts.unattended(root), *scripts.local_programs(root)):
+        for path in script.kernel_paths():
+            # A variable or a glob may stand for the number of a process or a device.
+            yield Evidence("files", path.replace("*", "0"), f"{script.where} names {plain(path)}")
 
 
 def settings(root: Path) -> Iterator[Evidence]:
@@ -99,7 +107,7 @@ def changed_cgroup_files(root: Path, defaults: Mapping[str, str]) -> Iterator[Ev
     top = root / "sys/fs/cgroup"
     wanted = set(defaults)
     for directory, children, names in os.walk(top):
-        children[:] = sorted(child for child in children if not _is_own(child))
+        children[:] = sorted(child for child in children if not units.is_own(child))
         for name in sorted(wanted.intersection(names)):
             lines = configuration.lines(configuration.read(root, Path(directory, name)))
             if not all(re.fullmatch(defaults[name], line) for line in lines):
@@ -166,11 +174,6 @@ def _end_of_memory(root: Path) -> int:
     meminfo = configuration.read(root, root / "proc/meminfo")
     sizes = [int(size) << 10 for size in re.findall(r"MemTotal:\s+(\d+) kB", meminfo)]
     return max([*ends, *sizes], default=0)
-
-
-def _is_own(unit: str) -> bool:
-    """Whether a unit is autoosd's. Those are alike everywhere, and work without their limits."""
-    return unit.startswith("autoosd")
 
 
 def _link_target(path: str) -> str:

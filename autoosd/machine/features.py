@@ -55,6 +55,7 @@ def users(root: Path = Path("/")) -> dict[str, str]:
         feature_use.installed_programs(root),
         feature_use.unit_directives(root),
         feature_use.settings(root),
+        feature_use.script_files(root),
         feature_use.boot_parameters(root),
         feature_use.changed_cgroup_files(root, _data()["cgroup_default"]),
         feature_use.pinned_bpf(root),

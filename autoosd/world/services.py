@@ -5,8 +5,7 @@ import shlex
 from collections import defaultdict
 from pathlib import Path
 
-from autoosd.host import configuration
-from autoosd.machine import units
+from autoosd.host import configuration, units
 from autoosd.schema import Model
 
 _TYPES = ("simple", "exec", "notify", "forking", "oneshot")

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from autoosd.build.kconfig.config import difference
 from autoosd.change import Change
-from autoosd.host import configuration
+from autoosd.host import configuration, units
 from autoosd.host.data import packaged_toml
 from autoosd.knobs.catalog import entries
-from autoosd.machine import feature_use, features, units
+from autoosd.machine import feature_use, features
 from tests.conftest import write_tree
 
 DATA = packaged_toml("machine/features.toml")
@@ -200,6 +200,18 @@ def test_an_empty_or_missing_root_uses_nothing(tmp_path):
             "kernel.task_delayacct = 1",
             "delay-accounting",
             "/etc/sysctl.d/a.conf sets kernel.task_delayacct",
+        ),
+        (
+            "etc/cron.d/load",
+            "* * * * * root cat /proc/pressure/cpu >>/var/log/load",
+            "psi",
+            "/etc/cron.d/load names /proc/pressure/cpu",
+        ),
+        (
+            "usr/local/bin/top-writers",
+            "#!/bin/sh\nfor pid in $(pgrep .); do grep write /proc/$pid/io; done",
+            "task-io",
+            "/usr/local/bin/top-writers names /proc/*/io",
         ),
         ("proc/cmdline", "nohz_full=1-3", "nohz-full", "the kernel command line has nohz_full="),
         (

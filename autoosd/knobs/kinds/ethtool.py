@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoosd.change import Change
-from autoosd.host import configuration, process
+from autoosd.host import configuration, process, scripts
 from autoosd.host.configuration import Setting
 from autoosd.knobs.control import Control, read_value
 from autoosd.knobs.domain import Knob, Range, Text
@@ -27,10 +27,9 @@ _CONFIGURATION = {
     "etc/network/interfaces": r"^[^#\n]*(ethtool|offload-|hardware-(irq|dma))",
     "etc/network/interfaces.d/*": r"^[^#\n]*(ethtool|offload-|hardware-(irq|dma))",
     "etc/udev/rules.d/*.rules": r"^[^#\n]*ethtool",
-    "etc/systemd/system/*.service": r"^Exec[^\n]*ethtool",
-    "etc/rc.local": r"^[^#\n]*ethtool",
     "etc/tuned/**/tuned.conf": r"^\s*(features|coalesce|ring|channels)\s*=",
 }
+_SETTING_COMMAND = re.compile(r"\bethtool\s+(-[KCGL]|--(features|offload|coalesce|set-))")
 
 
 @dataclass(frozen=True)
@@ -143,6 +142,9 @@ class CardSettings(RuntimeKind):
             for path in configuration.matching(root, glob):
                 if re.search(pattern, configuration.read(root, path), re.MULTILINE):
                     yield Setting(f"{self.prefix}*", "", configuration.shown(root, path))
+        for where, lines in scripts.unattended(root):
+            if any(map(_SETTING_COMMAND.search, lines)):
+                yield Setting(f"{self.prefix}*", "", where)
 
     def malformed(self, change: Change) -> str | None:
         name = _NAME.fullmatch(change.name)

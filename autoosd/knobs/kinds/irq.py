@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from autoosd.change import Change
-from autoosd.host import configuration, files
+from autoosd.host import configuration, files, scripts
 from autoosd.host.configuration import Setting
 from autoosd.knobs.control import Control, File
 from autoosd.knobs.kind import MOST_DEVICES, Export, RuntimeKind
@@ -55,6 +55,9 @@ class InterruptAffinities(RuntimeKind):
         started = configuration.matching(root, "run/irqbalance/*.sock")
         if wanted or started:
             yield Setting(f"{self.prefix}*", "", "irqbalance")
+        for script in scripts.unattended(root):
+            if any(fnmatchcase(path, "/proc/irq/*smp_affinity*") for path in script.kernel_paths()):
+                yield Setting(f"{self.prefix}*", "", script.where)
 
     def shell(self, change: Change) -> str:
         return (

@@ -60,6 +60,17 @@ def directives(root: Path) -> Iterator[Directive]:
         yield from _in_force(root, manager, [*main, *drop_ins])
 
 
+def system_directives(root: Path) -> Iterator[Directive]:
+    """Yield the directives in force in the system's own units."""
+    for unit, paths in _unit_files(root, next(_search_paths(root))).items():
+        yield from _in_force(root, unit, paths)
+
+
+def is_own(unit: str) -> bool:
+    """Whether a unit is autoosd's. Those are alike everywhere, and work without their limits."""
+    return unit.startswith("autoosd")
+
+
 def files_of(root: Path, unit: str) -> list[Path]:
     """Return the file of one system unit and then its drop-ins, or nothing if it has no file."""
     directories = [root / directory for directory in _SYSTEM_DIRECTORIES]
