@@ -1,5 +1,6 @@
 """The suites, and the conditions under which any of them is believed."""
 
+import itertools
 import statistics
 import time
 from pathlib import Path
@@ -20,6 +21,7 @@ from autoosd.host.journal import show_status
 from autoosd.settings import BenchSettings, Settings, SuiteName
 
 _STEADY_CONTROL = 0.9  # the least ratio of the control's rates before and after a run
+_CONTROL_ROUNDS, _CONTROL_ROUND_SECONDS = 7, 0.03
 _MOST_STOLEN_PERCENT = 10
 
 
@@ -63,12 +65,16 @@ def check_guards(settings: Settings) -> None:
 
 def _control() -> float:
     """Return the rate of a loop that never enters the kernel, and needs no compiler."""
-    rates = []
-    for _ in range(7):
-        started = time.perf_counter()
-        sum(range(500_000))
-        rates.append(500_000 / (time.perf_counter() - started))
-    return statistics.median(rates)
+    return statistics.median(_control_round() for _ in range(_CONTROL_ROUNDS))
+
+
+def _control_round() -> float:
+    started, seconds, steps = time.perf_counter(), 0.0, 0
+    while seconds < _CONTROL_ROUND_SECONDS:
+        # A loop that makes objects is up to 15% slower in some states of Python's allocator.
+        steps += sum(itertools.repeat(1, 50_000))
+        seconds = time.perf_counter() - started
+    return steps / seconds
 
 
 def _attempt(suite: Suite, sysfs: Path) -> Sample | str:

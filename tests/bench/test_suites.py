@@ -209,3 +209,22 @@ def test_nothing_is_believed_of_a_busy_or_throttled_machine(monkeypatch, tmp_pat
     counter.parent.mkdir(parents=True)
     with pytest.raises(suites.BusyError, match=message):
         suites.measure(Hot(counter), BenchSettings(quiet_seconds=1), tmp_path)
+
+
+@pytest.mark.parametrize(("slowdown", "is_steady"), [(1.05, True), (1.15, False)])
+def test_a_run_is_believed_only_if_the_control_keeps_its_speed(monkeypatch, slowdown, is_steady):
+    class Slowing:
+        control, name, now, step = "caller", "slowing", 0.0, 0.01
+
+        def clock(self):
+            self.now += self.step
+            return self.now
+
+        def run(self):
+            self.step *= slowdown
+            return Sample(score=1)
+
+    suite = Slowing()
+    monkeypatch.setattr(suites.time, "perf_counter", suite.clock)
+    monkeypatch.setattr(suites, "_MOST_STOLEN_PERCENT", 100)
+    assert isinstance(suites._attempt(suite, Path("/nonexistent")), Sample) == is_steady
