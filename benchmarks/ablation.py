@@ -102,7 +102,9 @@ def measure(lab, builder, config, boots):
     """As the board's stock kernel, so that a failure needs no watchdog."""
     plan, samples = Plan(board="lean"), []
     try:
-        lab.prepare(plan, say, lambda tree: kernel.install(tree, builder, config))
+        lab.prepare(
+            plan, say, lambda tree: kernel.install(tree, builder, config), builds_stock=False
+        )
         for _ in range(boots):
             with lab.powered(plan, say, throwaway=lab.run_dir(plan.board)) as guest:
                 script = "systemctl --quiet is-system-running --wait && autoosctl bench --json"

@@ -71,7 +71,9 @@ def boot(lab, builder, config, cmdline, logs):
     plan, board = Plan(board="lean", cmdline=cmdline), lab.variant("forecast")
     folder, key = board.run_dir(plan.board), builder.build_key(config)
     if not (folder / key).exists():  # boot parameters share a disk
-        board.prepare(plan, say, lambda tree: kernel.install(tree, builder, config))
+        board.prepare(
+            plan, say, lambda tree: kernel.install(tree, builder, config), builds_stock=False
+        )
         (folder / key).touch()
     files.write_text(logs / "console.log", "")
     with qemu.booted(folder, plan, {}, counted=False, throwaway=logs) as guest:

@@ -124,8 +124,12 @@ class Lab:
         plan: Plan,
         say: Callable[[str], None],
         customise: Callable[[Path], None] = lambda tree: None,
+        builds_stock: bool = True,
     ) -> None:
-        """Make the guest's disk. `customise` gets its files last."""
+        """Make the guest's disk. `customise` gets its files last.
+
+        Without `builds_stock`, it is for `customise` to install the stock kernel.
+        """
         run_dir, root = self.run_dir(plan.board), self.root_of(plan.board)
         self.make_root(say, plan.board)
         say(f"installing autoosd on the {plan.board} board")
@@ -135,11 +139,11 @@ class Lab:
         token = secrets.token_hex(32)
         files.write_secret(run_dir / "token", token)
         disk.assemble(run_dir / "tree", root, plan, token)
-        if plan.board == "lean":
+        if builds_stock and plan.board == "lean":
             say("building its stock kernel, which takes several minutes the first time")
             stock = kernel.stock(root, self.builder_dir, plan.vendor_config)
             kernel.install(run_dir / "tree", *stock)
-        elif plan.distribution:
+        elif builds_stock and plan.distribution:
             say("building its stock kernel, which takes up to an hour the first time")
             builder_dir = self.builder_dir_of(plan)
             stock = kernel.uefi_stock(root, builder_dir, plan.distribution, plan.vendor_config)

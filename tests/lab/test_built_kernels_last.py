@@ -157,7 +157,7 @@ def test_under_secure_boot_a_signed_kernel_with_a_dkms_module_is_promoted(lab, l
         apt = "apt-get -qq install --no-install-recommends dkms sbsigntool openssl"
         install_packages(tree, f"{apt}; dkms install hello/1 -k {modules.name}")
 
-    lab.prepare(plan, print, equip)
+    lab.prepare(plan, print, equip, builds_stock=False)
     with Board(lab, plan) as board:
         board.power_on()
         board.run("systemctl is-system-running --wait; autoosctl signing-key")

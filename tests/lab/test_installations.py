@@ -118,7 +118,7 @@ def test_dracut_with_a_root_on_lvm_and_no_kexec_program(lab):
         install_packages(tree, DRACUT)
 
     plan = Plan(board="lean", trials=1, set=[*BRIEF, "campaign.cmdline = false"])
-    lab.prepare(plan, print, equip)
+    lab.prepare(plan, print, equip, builds_stock=False)
     move_root_to_lvm(lab, plan)
     refused, trial, root = campaign(lab, plan)
     assert (refused, trial["changes"][0]["knob"][:7]) == ({}, "CONFIG_")

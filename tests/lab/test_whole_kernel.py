@@ -94,7 +94,7 @@ def test_a_promoted_kernel_keeps_the_limits_of_services_and_loads_any_module(lab
         for name, script in SCRIPTS.items():
             files.write_text(tree / f"root/{name}.sh", script)
 
-    lab.prepare(plan, print, equip)
+    lab.prepare(plan, print, equip, builds_stock=False)
     with lab.powered(plan, print) as guest:
         watch = powered_on(lab, plan, guest)
         watch.run(LIMITS_HOLD)
