@@ -44,10 +44,11 @@ SCRIPTS = {
     "nothing": "cat /etc/hostname",
     "tmpfs": "cat /run/secret",
     "memory": "exec python3 -c 'b\"x\" * (200 << 20)'",
-    "disk": "dd if=/dev/vda of=/root/read bs=1M count=8 iflag=direct",
+    "disk": "dd if=/root/large of=/root/read bs=1M iflag=direct",  # /dev is a tmpfs too
 }
 LIMITS_HOLD = """
     echo secret >/run/secret
+    dd if=/dev/urandom of=/root/large bs=1M count=8 conv=fsync
     systemctl start limited@nothing
     if systemctl start limited@tmpfs; then false; fi
     if systemctl start limited@memory; then false; fi
