@@ -38,7 +38,7 @@ def _serving(context: SearchContext) -> dict[str, int]:
     for entry in entries().values():
         if entry.change().knob in remedies and entry.workloads not in sides:
             ranks[entry.set] = 0
-        elif sorts.intersection(entry.workloads.split()):
+        elif entry.suits(sorts):
             ranks[entry.set] = entry.rank
     return ranks
 

@@ -68,9 +68,8 @@ def _standing(
     if not entry:
         return "allowed, but not in the catalog: a model or `autoosctl try` can ask for it"
     if not entry.serves(context.objective):
-        return (
-            f"not tried: it is meant for {entry.workloads}, which campaign.objective does not name"
-        )
+        unless = "unless campaign.objective or your workload's profile says so"
+        return f"it is meant for {entry.workloads}, and not tried {unless}"
     if (cheaper := context.cheapest(change)) != change:
         return f"not tried yet: {cheaper.setting} does the same, and is quicker to try"
     return "not tried yet: other changes came first" if trials else "a campaign may try it"

@@ -1,7 +1,7 @@
 """The catalog of knobs, as data."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import cache
 from typing import Literal, get_args
 
@@ -65,7 +65,11 @@ class Entry(Model):
 
     def serves(self, objective: str) -> bool:
         """Whether the entry is meant for a workload that the objective's words name."""
-        return bool(workloads(objective).intersection(self.workloads.split()))
+        return self.suits(workloads(objective))
+
+    def suits(self, sorts: Set[str]) -> bool:
+        """Whether the entry is meant for a workload of these sorts."""
+        return any(set(word.split("+")) <= sorts for word in self.workloads.split())
 
 
 def _are_on(symbols: str, config: Mapping[str, str]) -> list[bool]:

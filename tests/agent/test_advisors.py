@@ -92,7 +92,8 @@ def test_the_catalog_is_large_and_consistent():
         assert rules.policy.classify(change) == entry.price, entry.set
         assert (rules.objection(change) is None) == (entry.price in ("free", "feature")), entry.set
         assert not change.is_parameter or cmdline.is_plain(change.setting)
-        assert set(entry.workloads.split()) <= {
+        assert set(entry.workloads.replace("+", " ").split()) <= {
+            "scheduler",
             "any",
             "throughput",
             "latency",

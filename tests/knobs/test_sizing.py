@@ -122,6 +122,16 @@ def test_only_the_users_own_workload_says_what_sort_it_is():
     assert not serves_the_network(with_profile("quick", rates={"segments": 9000}))
 
 
+@pytest.mark.parametrize(
+    ("switches", "objective", "is_offered"),
+    [(5000, "throughput", True), (5000, "low latency", False), (50, "throughput", False)],
+)
+def test_longer_slices_are_for_throughput_with_many_switches(switches, objective, is_offered):
+    here = with_profile(rates={"switches": switches})
+    here = replace(here, objective=objective, runtime={"sched:base_slice_ns": "3000000"})
+    assert advised(here) == ({"base_slice_ns"} if is_offered else set())
+
+
 def test_the_catalog_sweeps_what_suits_the_profile_once(tmp_path, monkeypatch):
     values, domains = space.read(machine.make(tmp_path, monkeypatch))
     rules = proposal.new_context(Settings(), {}, None, {}, domains=domains).rules
