@@ -54,6 +54,9 @@ def _round(context: SearchContext) -> list[Change]:
     """Return a few of the cheap changes, and all that take a build, since one build takes them."""
     serving = ranked(context)[: len(_serving(context))]
     moves = list(filter(None, map(context.open_move, serving)))
+    if "scheduler" in _workloads(context):
+        # The `sched:` values go with it, and they can gain such a workload far more.
+        moves = [change for change in moves if change.knob != "CONFIG_SCHED_DEBUG"]
     cheap = [change for change in context.one_round(moves) if not change.is_built_in]
     fitted = filter(context.is_open, (*_sizes(context), *_instructions(context)))
     return [*cheap, *context.one_of_each([*fitted, *at_stage(moves, BUILD)])]

@@ -18,6 +18,7 @@ from autoosd.machine.profile import HotSymbol, WorkloadProfile
 from autoosd.machine.survey import Survey
 from autoosd.search import proposal
 from autoosd.settings import Settings
+from tests.agent.test_advisors import context_in, option
 from tests.conftest import write_tree
 from tests.knobs import machine
 
@@ -130,6 +131,16 @@ def test_longer_slices_are_for_throughput_with_many_switches(switches, objective
     here = with_profile(rates={"switches": switches})
     here = replace(here, objective=objective, runtime={"sched:base_slice_ns": "3000000"})
     assert advised(here) == ({"base_slice_ns"} if is_offered else set())
+
+
+@pytest.mark.parametrize(("switches", "is_removed"), [(5000, False), (50, True)])
+def test_the_schedulers_values_stay_for_a_workload_with_many_switches(switches, is_removed):
+    tree = Menu(title="", options=[option("SCHED_DEBUG")])
+    survey = with_profile(rates={"switches": switches}).survey
+    here = replace(context_in(tree), survey=survey, judge=Judge("workload"))
+    assert (
+        "CONFIG_SCHED_DEBUG" in {c.knob for c in CatalogAdvisor().advise(here).changes}
+    ) == is_removed
 
 
 def test_the_catalog_sweeps_what_suits_the_profile_once(tmp_path, monkeypatch):
