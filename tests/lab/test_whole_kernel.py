@@ -74,9 +74,10 @@ def powered_on(lab, plan, guest):
 
 
 def finish(watch, campaign, command):
-    watch.run(command)
+    said = watch.run(command)
     watch.wait_for(f"campaign {campaign} finished", patience=6 * HOURS)
     print(watch.run("autoosctl trials; autoosctl status"))
+    return said
 
 
 def test_a_promoted_kernel_keeps_the_limits_of_services_and_loads_any_module(lab):
@@ -100,10 +101,9 @@ def test_a_promoted_kernel_keeps_the_limits_of_services_and_loads_any_module(lab
         watch = powered_on(lab, plan, guest)
         watch.run(LIMITS_HOLD)
         losses = ["CONFIG_PSI=n", "CONFIG_BLK_DEV_THROTTLING=n", "CONFIG_FUNCTION_TRACER=n"]
-        finish(watch, 1, TRY.format(" ".join([LARGE_LOG, *losses])))
-        status = ask(watch, "status")
-        assert len(status["refused"]) == len(losses)
-        assert status["champion"]["lacks"] == ["modules", "btf"]
+        said = finish(watch, 1, TRY.format(" ".join([LARGE_LOG, *losses])))
+        assert all(f"Refused {loss}: " in said for loss in losses)
+        assert ask(watch, "status")["champion"]["lacks"] == ["modules", "btf"]
         finish(watch, 2, "autoosctl promote --approve")
         assert ask(watch, "status")["promoted"]["trial"] == 2
         guest.power_off()
