@@ -53,7 +53,8 @@ a domain further. A `*` stands for every device.
 """
 CATALOG_INTRODUCTION = """
 The catalog advisor chooses among these changes. It offers those that are meant for the workload
-which `campaign.objective` names, and those that [the profile](agent.md) calls for. An entry for `a+b` needs both.
+which `campaign.objective` names, and those that [the profile](agent.md) calls for.
+An entry for `a+b` needs both.
 """
 WHEN = {RUNTIME: "at once", BOOT: "at the next boot", BUILD: "in a newly built kernel"}
 

@@ -101,7 +101,7 @@ def _is_script(root: Path, path: Path) -> bool:
 def _parse(where: str, text: str) -> Script:
     # Each branch of an `if` may give a variable another path, so the last two are kept.
     paths: dict[str, list[str]] = {}
-    lines = []
+    lines: list[str] = []
     for line in configuration.lines(text, continued=True):
         for name, path in _ASSIGNED_PATH.findall(line):
             paths[name] = [*paths.get(name, [])[-1:], _VARIABLE.sub("*", path)]
