@@ -45,8 +45,11 @@ def _serving(context: SearchContext) -> dict[str, int]:
 
 def ranked(context: SearchContext) -> list[Entry]:
     """Return the catalog's entries by rank, with those that serve the workload first."""
-    found, ranks = list(entries().values()), _serving(context)
-    random.Random(context.seed).shuffle(found)
+    # Entries that need two sorts at once are the most specific, so they lead their rank.
+    specific = [entry for entry in entries().values() if "+" in entry.workloads]
+    others = [entry for entry in entries().values() if "+" not in entry.workloads]
+    random.Random(context.seed).shuffle(others)
+    found, ranks = [*specific, *others], _serving(context)
     return sorted(found, key=lambda e: (e.set not in ranks, ranks.get(e.set, e.rank)))
 
 
