@@ -32,6 +32,7 @@ from autoosd.search.champion import champion, ratio_of
 from autoosd.settings import CACHE_DIR
 from autoosd.trial.records import Trial
 from benchmarks import headline
+from benchmarks.drilled import drilled_board
 from benchmarks.relay import Relay, store
 from benchmarks.running import exit_with, kept, say
 
@@ -60,23 +61,9 @@ def plan_of(arguments, arm, url):
     )
 
 
-def make_drilled_board(lab):
-    plan = Plan()
-    run_dir = lab.run_dir(plan.board)
-    with lab.in_use(plan.board, wait=True):
-        if (run_dir / "drilled").exists():
-            return
-        lab.prepare(plan, say, headline.equip)
-        with lab.powered(plan, say) as guest:
-            watch = Watch(guest, run_dir / "watch.log")
-            watch.run(f"{headline.READY}; autoosctl drill")
-            watch.wait_for("finished: the drill has passed", patience=3600)
-            guest.power_off()
-        (run_dir / "drilled").touch()
-
-
 def run_arm(arguments, lab, workload, arm):
-    make_drilled_board(lab)
+    with lab.in_use("debian", wait=True):
+        drilled_board(lab, Plan(), headline.equip)
     folder, url, relay = arguments.exchanges / f"{workload}-{arm}", None, None
     with ExitStack() as stack:
         if arm != "catalog" and not (url := arguments.llm_url):

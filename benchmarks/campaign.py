@@ -16,6 +16,7 @@ from autoosd.lab.lab import Lab, check_host
 from autoosd.lab.plan import Plan
 from autoosd.lab.rig import Watch
 from autoosd.settings import CACHE_DIR
+from benchmarks.drilled import drilled_board
 from benchmarks.running import exit_with, say
 
 METERED = "[Service]\nExecStart=\nExecStart=/usr/bin/python3 -I /root/guest_meter.py\n"
@@ -26,18 +27,6 @@ ENDED = f"{READY}; while systemctl -q is-active autoosd; do sleep 1; done"
 def equip(tree):
     shutil.copy(Path(__file__).with_name("guest_meter.py"), tree / "root")
     files.write_text(tree / "etc/systemd/system/autoosd.service.d/meter.conf", METERED)
-
-
-def drilled_board(lab, plan):
-    folder = lab.run_dir(plan.board)
-    if not (folder / "ready").exists():
-        lab.prepare(plan, say, equip)
-        with lab.powered(plan, say) as guest:
-            watch = Watch(guest, folder / "watch.log")
-            watch.run(f"{READY}; autoosctl drill")
-            watch.wait_for("finished: the drill has passed", patience=3600)
-            guest.power_off()
-        (folder / "ready").touch()
 
 
 def measure(watch):
@@ -65,7 +54,7 @@ def main():
     lab = Lab(arguments.dir, "campaign")
     plan = Plan(trials=2, set=["campaign.kconfig = false"], package=arguments.package)
     with lab.in_use(plan.board):
-        drilled_board(lab, plan)
+        drilled_board(lab, plan, equip)
         logs = lab.run_dir(plan.board)
         with lab.powered(plan, say, throwaway=logs) as guest:
             measure(Watch(guest, logs / "watch.log"))

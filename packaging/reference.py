@@ -54,7 +54,7 @@ a domain further. A `*` stands for every device.
 CATALOG_INTRODUCTION = """
 The catalog advisor chooses among these changes. It offers those that are meant for the workload
 which `campaign.objective` names, and those that [the profile](agent.md) calls for.
-An entry for `a+b` needs both.
+An entry for `scheduler+throughput` is offered only for a workload of both sorts.
 """
 WHEN = {RUNTIME: "at once", BOOT: "at the next boot", BUILD: "in a newly built kernel"}
 

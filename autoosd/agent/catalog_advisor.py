@@ -58,7 +58,7 @@ def _round(context: SearchContext) -> list[Change]:
     serving = ranked(context)[: len(_serving(context))]
     moves = list(filter(None, map(context.open_move, serving)))
     if "scheduler" in _workloads(context):
-        # The `sched:` values go with it, and they can gain such a workload far more.
+        # Without this symbol there are no `sched:` values, which can gain far more.
         moves = [change for change in moves if change.knob != "CONFIG_SCHED_DEBUG"]
     cheap = [change for change in context.one_round(moves) if not change.is_built_in]
     fitted = filter(context.is_open, (*_sizes(context), *_instructions(context)))
