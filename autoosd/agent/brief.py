@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 
 from autoosd.agent import outcomes, plans
 from autoosd.agent.advisor import Judge, SearchContext
-from autoosd.agent.catalog_advisor import ranked
+from autoosd.agent.catalog_advisor import fitted, ranked, suited
 from autoosd.agent.llm.question import LlmClient, tokens
 from autoosd.agent.submission import words
 from autoosd.agent.text import Published, filtered, fit
 from autoosd.change import BOOT, BUILD, RUNTIME
 from autoosd.knobs.gate import UNDONE
-from autoosd.knobs.kinds import kind_of
+from autoosd.knobs.kinds import at_stage, kind_of
 from autoosd.settings import LlmSettings
 
 _EXPLAINED_ENTRIES = 50
@@ -116,27 +116,25 @@ def _knobs(context: SearchContext) -> Iterator[str]:
 
 
 def _catalog(context: SearchContext) -> Iterator[str]:
-    moves = [(entry, context.open_move(entry)) for entry in ranked(context)]
+    """Yield what the catalog's own advisor would choose from, and then its other entries."""
+    plan = [*fitted(context), *suited(context)]
+    others = [move for move in map(context.open_move, ranked(context)) if move and move not in plan]
     # Of a symbol and a boot parameter that do the same, the cheaper is enough.
-    found = [(entry, move) for entry, move in moves if move and context.cheapest(move) is move]
+    plan, others = ([m for m in moves if context.cheapest(m) is m] for moves in (plan, others))
     # Only olddefconfig shows that a symbol would take along something that must stay.
-    offs = [
-        m for entry, m in found if m.is_symbol and m.new == "n" and entry.serves(context.objective)
-    ]
-    barred = {r.change.knob for r in plans.admit(context, offs).refused if r.why != UNDONE}
-    if not (found := [(entry, move) for entry, move in found if move.knob not in barred]):
-        return
-    yield Published(
-        "A default plan to edit and to add to: guesses that are still open here, the best first. "
-        "None has been measured here."
-    )
-    serving = [(entry, move) for entry, move in found if entry.serves(context.objective)]
-    for entry, move in serving[:_EXPLAINED_ENTRIES]:
-        yield Published(f"{move.assignment}: {entry.why}")
-    others = [pair for pair in found if pair not in serving]
-    for title, rest in (("Also", serving[_EXPLAINED_ENTRIES:]), ("For other workloads", others)):
+    built = context.one_of_each(at_stage(plan, BUILD))
+    barred = {r.change.knob for r in plans.admit(context, built).refused if r.why != UNDONE}
+    plan = [move for move in plan if move.knob not in barred]
+    if plan or others:
+        yield Published(
+            "A default plan to edit and to add to: guesses that are still open here, the best "
+            "first. None has been measured here."
+        )
+    for move in plan[:_EXPLAINED_ENTRIES]:
+        yield Published(f"{move.assignment}: {move.reason}")
+    for title, rest in (("Also", plan[_EXPLAINED_ENTRIES:]), ("For other workloads", others)):
         for start in range(0, len(rest), 12):
-            names = (move.assignment for _, move in rest[start : start + 12])
+            names = (move.assignment for move in rest[start : start + 12])
             yield Published(f"{title}: {'; '.join(names)}")
 
 

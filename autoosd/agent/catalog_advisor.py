@@ -53,16 +53,26 @@ def ranked(context: SearchContext) -> list[Entry]:
     return sorted(found, key=lambda e: (e.set not in ranks, ranks.get(e.set, e.rank)))
 
 
-def _round(context: SearchContext) -> list[Change]:
-    """Return a few of the cheap changes, and all that take a build, since one build takes them."""
+def suited(context: SearchContext) -> list[Change]:
+    """Return the open changes that serve the workload, the best first."""
     serving = ranked(context)[: len(_serving(context))]
     moves = list(filter(None, map(context.open_move, serving)))
     if "scheduler" in _workloads(context):
         # Without this symbol there are no `sched:` values, which can gain far more.
-        moves = [change for change in moves if change.knob != "CONFIG_SCHED_DEBUG"]
+        return [change for change in moves if change.knob != "CONFIG_SCHED_DEBUG"]
+    return moves
+
+
+def fitted(context: SearchContext) -> list[Change]:
+    """Return the open changes that fit the kernel to its hardware."""
+    return list(filter(context.is_open, (*_sizes(context), *_instructions(context))))
+
+
+def _round(context: SearchContext) -> list[Change]:
+    """Return a few of the cheap changes, and all that take a build, since one build takes them."""
+    moves = suited(context)
     cheap = [change for change in context.one_round(moves) if not change.is_built_in]
-    fitted = filter(context.is_open, (*_sizes(context), *_instructions(context)))
-    return [*cheap, *context.one_of_each([*fitted, *at_stage(moves, BUILD)])]
+    return [*cheap, *context.one_of_each([*fitted(context), *at_stage(moves, BUILD)])]
 
 
 def _instructions(context: SearchContext) -> Iterator[Change]:
