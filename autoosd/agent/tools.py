@@ -13,7 +13,8 @@ from autoosd.build.excerpts import QUERY
 from autoosd.change import BUILD, Change
 from autoosd.errors import AutoosdError
 from autoosd.experiment import Plan, Result
-from autoosd.knobs.gate import UNDONE
+from autoosd.knobs import related
+from autoosd.knobs.gate import UNDONE, why_inert
 from autoosd.knobs.kinds import stage_of
 from autoosd.machine.profile import WorkloadProfile
 
@@ -72,6 +73,7 @@ class Toolbox:
             elif needs_build and builds >= context.builds_left:
                 said.append("No build is left for it. Join its symbols to another experiment.")
             else:
+                said += self._disabled(checked, passed)
                 passed.append(checked.plan)
                 builds += needs_build
             objections += [f"Experiment {number}: {line}" for line in said]
@@ -82,6 +84,7 @@ class Toolbox:
         checked = plans.check(self.context, reader.changes(arguments))
         yield from reader.complaints
         yield from self._refusals(checked)
+        yield from self._disabled(checked, [])
         passed = {change.knob for change in checked.plan.changes}
         yield Published(f"{len(passed)} changes pass.")
         # A symbol with no prompt only follows from the others, and would tell the model nothing.
@@ -100,6 +103,21 @@ class Toolbox:
             yield f"{refusal.change.assignment} is refused: {refusal.why}"
         if undone := [refusal.change.knob for refusal in checked.refused if refusal.why == UNDONE]:
             yield from Options(self.context, self._excerpts).dependencies(undone[:_MOST_UNDONE])
+
+    def _disabled(self, checked: plans.Checked, earlier: Sequence[Plan]) -> Iterator[str]:
+        """Name the values of the champion and of earlier plans that the plan's kernel would ignore.
+
+        They are not refused, since a symbol may remove what such a value only turns off.
+        """
+        context = self.context
+        withdrawn = {
+            knob for plan in (*earlier, checked.plan) for g in plan.groups for knob in g.withdraws
+        }
+        replaced = {knob for change in checked.effects for knob in related.alike(change.knob)}
+        for change in (*context.rules.inherited, *(c for plan in earlier for c in plan.changes)):
+            why = why_inert(change, context.config, checked.config)
+            if why and change.knob not in withdrawn | replaced:
+                yield f"It would lose {change.assignment}: {why}"
 
     def _options(self, arguments: object) -> Iterator[str]:
         names = items(arguments, "names", str, MOST_NAMES)

@@ -11,6 +11,7 @@ from autoosd.agent.llm.privacy import Scrubber
 from autoosd.agent.llm.question import BadRequest, Unavailable, UnusableReply
 from autoosd.agent.model import ModelAdvisor
 from autoosd.build.kconfig.tree import Menu
+from autoosd.change import Change
 from autoosd.errors import NewerFormat
 from autoosd.experiment import Expectation, Experiment, Observation, Result
 from autoosd.knobs.catalog import entries
@@ -194,6 +195,32 @@ def test_a_submission_with_refusals_may_be_mended_once(connect, model, toy, acce
     assert "CONFIG_HZ_100=y is refused: it stands or falls with" in said(model.requests[1])
     assert "Experiment 2: No build is left" in said(model.requests[1])
     assert (assignments(advice), len(advice.refused)) == ([["CONFIG_PSI=n"]], 2)
+
+
+SLICE, NO_DEBUG = "sched:min_granularity_ns=10000000", "CONFIG_SCHED_DEBUG=n"
+WITHDRAWAL = {"withdraw": ["sched:min_granularity_ns"]}
+
+
+@pytest.mark.parametrize(
+    ("champion", "turn", "is_told"),
+    [
+        ([SLICE], call("check", changes=[NO_DEBUG]), True),
+        ([SLICE], submit(experiment(NO_DEBUG)), True),
+        ([], submit(experiment(SLICE), experiment(NO_DEBUG)), True),
+        ([SLICE], submit(experiment(NO_DEBUG, WITHDRAWAL)), False),
+        (["cmdline:psi=0"], submit(experiment("CONFIG_PSI=n")), False),  # the symbol does the same
+    ],
+)
+def test_the_model_hears_of_a_value_that_its_build_would_lose(
+    connect, model, champion, turn, is_told
+):
+    tree = Menu(title="Linux", options=[option(s) for s in ("SCHED_DEBUG", "DEBUG_FS", "PSI")])
+    context = context_in(tree, runtime={"sched:min_granularity_ns": "750000"})
+    rules = replace(context.rules, inherited=[Change.parse(each) for each in champion])
+    advice = connect([[turn], [submit()]]).advise(replace(context, rules=rules))
+    told = f"lose {SLICE}: it can have no effect without CONFIG_SCHED_DEBUG"
+    assert [told in said(request) for request in model.requests[1:]] == [True] * is_told
+    assert len(advice.plans) == len(turn[1].get("experiments", []))
 
 
 @pytest.mark.parametrize("caches", [True, False])
