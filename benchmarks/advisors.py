@@ -47,9 +47,10 @@ print(json.dumps([exchange.dump() for exchange in Ledger(STATE_DIR).exchanges()]
 
 
 def plan_of(arguments, arm, url):
+    builds = arguments.builds
+    lines = [f"campaign.builds = {builds}" if builds else "campaign.kconfig = false"]
     # Trims and a profile would spend builds on what no advisor has chosen.
-    lines = [f"campaign.builds = {arguments.builds}", "campaign.trim_trials = 0"]
-    lines += ["campaign.pgo = false", "bench.screen = false"]
+    lines += ["campaign.trim_trials = 0", "campaign.pgo = false", "bench.screen = false"]
     if arm != "catalog":
         lines += [f'llm.method = "{arm}"', "llm.timeout_seconds = 14000"]
     return Plan(
@@ -134,7 +135,7 @@ def main():
     source.add_argument("--replay", action="store_true", help="wait for no reply")
     parser.add_argument("--llm-model", default="relay")
     parser.add_argument("--trials", type=int, default=3)
-    parser.add_argument("--builds", type=int, default=2, help="with the baseline's")
+    parser.add_argument("--builds", type=int, default=2, help="with the baseline's; or 0")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
