@@ -62,6 +62,16 @@ def plan_of(arguments, arm, url):
     )
 
 
+def store_exchanges(folder, exchanges):
+    """Write the answered exchanges of a board's ledger as the relay would have."""
+    earlier = None
+    for number, exchange in enumerate((each for each in exchanges if each["answer"]), 1):
+        request = json.loads(exchange["request"])
+        store(folder, number, request, earlier)
+        files.write_text(folder / f"{number:03}.reply.json", exchange["answer"])
+        earlier = request
+
+
 def run_arm(arguments, lab, workload, arm):
     with lab.in_use("debian", wait=True):
         drilled_board(lab, Plan(), headline.equip)
@@ -87,10 +97,7 @@ def run_arm(arguments, lab, workload, arm):
         status = json.loads(watch.run("autoosctl status --json"))["status"]
         guest.power_off()
     if url and not relay:
-        answered = (exchange for exchange in exchanges if exchange["answer"])
-        for number, exchange in enumerate(answered, 1):
-            store(folder, number, json.loads(exchange["request"]))
-            files.write_text(folder / f"{number:03}.reply.json", exchange["answer"])
+        store_exchanges(folder, exchanges)
     return {
         "status": status,
         "trials": trials,

@@ -56,7 +56,7 @@ def as_text(request, earlier):
     return "A new conversation.\n\n" + "\n\n".join(sections) + "\n"
 
 
-def store(folder, number, request, earlier=None):
+def store(folder, number, request, earlier):
     files.write_text(folder / f"{number:03}.request.json", json.dumps(request, indent=1))
     files.write_text(folder / f"{number:03}.request.txt", as_text(request, earlier))
 
@@ -102,10 +102,11 @@ class Relay(HTTPServer):
         if self._requests[-1:] != [request]:  # or else the client has lost patience, and asks again
             self._requests.append(request)
         number, earlier = len(self._requests), next(iter(self._requests[-2:-1]), None)
-        stored, reply = (self.folder / f"{number:03}.{name}.json" for name in ("request", "reply"))
+        stored = self.folder / f"{number:03}.request.txt"
+        reply = self.folder / f"{number:03}.reply.json"
         if not reply.exists():
             store(self.folder, number, request, earlier)
-        elif stored.exists() and json.loads(stored.read_text())["messages"] != request["messages"]:
+        elif stored.exists() and stored.read_text() != as_text(request, earlier):
             self.differing.append(number)
             say(f"request {number} is not the one that {reply.name} answered")
         if not (message := self._await(reply, request, number)):

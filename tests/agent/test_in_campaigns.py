@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from autoosd.agent.llm.ledger import Ledger
 from autoosd.fleet.hub.database import Hub
 from autoosd.search.champion import champion
 from autoosd.search.proposal import choose_advisor
@@ -79,7 +80,7 @@ def test_a_run_through_the_relay_is_replayed_and_summed_up(tmp_path):
     for number, calls in enumerate(ROUNDS, 1):
         reply = {"calls": [{"tool": tool, "arguments": arguments} for tool, arguments in calls]}
         (tmp_path / f"{number:03}.reply.json").write_text(json.dumps(reply))
-    (tmp_path / "003.request.json").write_text('{"messages": []}')
+    (tmp_path / "003.request.txt").write_text("Another request.")
     with Relay(tmp_path, waits=False).running() as relay:
         _, trials = board(tmp_path / "state", relay.url).run()
     assert champion(trials).observation.against_stock.ratio == pytest.approx(1.2, abs=0.01)
@@ -91,6 +92,17 @@ def test_a_run_through_the_relay_is_replayed_and_summed_up(tmp_path):
     row = advisors.summary(done).splitlines()[2].split()
     assert (float(row[6]), row[7]) == (pytest.approx(5.7, abs=0.5), "(better)")
     assert relay.differing == [3]
+
+
+def test_a_campaign_is_replayed_from_its_ledger(tmp_path, model):
+    model.respond = Chat(ROUNDS)
+    _, trials = (world := board(tmp_path / "first", model.url)).run()
+    exchanges = [exchange.dump() for exchange in Ledger(world.state_dir).exchanges()]
+    advisors.store_exchanges(tmp_path, exchanges)
+    with Relay(tmp_path, waits=False).running() as relay:
+        _, replayed = board(tmp_path / "second", relay.url).run()
+    assert [trial.changes for trial in replayed] == [trial.changes for trial in trials]
+    assert (len(exchanges), relay.differing) == (4, [])
 
 
 def test_propose_shows_the_experiments_and_a_dry_run_the_opening(tmp_path, source, model, ctl):
