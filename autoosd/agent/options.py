@@ -44,7 +44,7 @@ class Options:
                 continue
             found = self._matching(pattern)
             if len(found) > _MOST_MATCHES:
-                yield f"Of the {len(found)} knobs that match {pattern}, only open ones that are on:"
+                yield f"{len(found)} knobs match {pattern}, so only some are named."
                 yield from self._overview(found)
             elif found:
                 names = dict.fromkeys(found, False) | names
@@ -87,11 +87,18 @@ class Options:
         return f"{shown} is no knob here." + (f" There is {' and '.join(close)}." if close else "")
 
     def _overview(self, names: Sequence[str]) -> Iterator[str]:
-        on = [name for name in names if self.context.config.get(name) == "y"][: 10 * MOST_NAMES]
-        shown = [name.removeprefix(SYMBOL_PREFIX) for name in on if self._state(name) == _OPEN]
-        yield Published(f"  {' '.join(shown[:MOST_NAMES]) or '(no symbol)'}")
-        if others := [name for name in names if not name.startswith(SYMBOL_PREFIX)]:
-            yield f"  {' '.join(others[:_MOST_MATCHES])}{' ...' * (len(others) > _MOST_MATCHES)}"
+        on = [name for name in names if self.context.config.get(name) == "y"]
+        others = [name for name in names if not name.startswith(SYMBOL_PREFIX)]
+        if shown := self._open_ones(on, MOST_NAMES):
+            yield Published(f"  On, and not locked: {shown}")
+        if shown := self._open_ones(others, _MOST_MATCHES):
+            yield f"  Not locked: {shown}"
+
+    def _open_ones(self, names: Sequence[str], most: int) -> str:
+        looked_at = names[: 10 * most]  # each costs a pass through the rules
+        found = [n.removeprefix(SYMBOL_PREFIX) for n in looked_at if self._state(n) == _OPEN]
+        is_cut = len(found) > most or len(names) > len(looked_at)
+        return " ".join([*found[:most], *["..."] * is_cut])
 
     def dependencies(self, symbols: Sequence[str]) -> Iterator[str]:
         """Yield what keeps each of these symbols as it is."""

@@ -24,6 +24,7 @@ from tests.fake_llm import take_everything
 LOOK = [call("options", names=["SCHEDSTATS"], help=True)]
 DONE = [submit(experiment("CONFIG_SCHEDSTATS=n"))]
 MUCH = [call("source", query=str(line), path="kernel/long.c") for line in (1, 61)]
+FULL = {f"CONFIG_{symbol}": "y" for entry in entries().values() for symbol in entry.needs.split()}
 DOWN = (503, {"error": {"message": "overloaded"}})
 
 
@@ -152,9 +153,20 @@ def test_of_many_matches_only_those_that_can_be_turned_off_are_named(connect, mo
     symbols = [option(f"DEBUG_{n}", "y" if n == 7 else "n") for n in range(40)]
     tree = Menu(title="Linux", options=[*symbols, option("SLUB_DEBUG"), option("SCHEDSTATS")])
     connect([[call("options", names=["*DEBUG*"])], DONE]).advise(context_in(tree))
-    assert "41 knobs that match *DEBUG*, only open ones that are on:\n  DEBUG_7\n" in said(
-        model.requests[1]
-    )
+    assert "so only some are named.\n  On, and not locked: DEBUG_7\n" in said(model.requests[1])
+
+
+def test_of_all_boot_parameters_no_locked_one_is_named(connect, model):
+    connect([[call("options", names=["cmdline:*"])], DONE]).advise(context_in(config=FULL))
+    named = said(model.requests[1]).partition("Not locked: ")[2].split()
+    assert "cmdline:psi" in named
+    assert not {"cmdline:mitigations", "cmdline:cgroup.memory"}.intersection(named)
+
+
+def test_a_wrong_value_of_a_locked_parameter_is_refused_for_the_lock(connect, model):
+    wrong = call("check", changes=["cmdline:cgroup.memory=nosocket,nokmem"])
+    connect([[wrong], DONE]).advise(context_in(config=FULL))
+    assert "nokmem is refused: it lowers a defence" in said(model.requests[1])
 
 
 def test_single_changes_stand_alone_and_get_a_reason(connect, toy):
