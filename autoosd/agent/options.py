@@ -89,16 +89,16 @@ class Options:
     def _overview(self, names: Sequence[str]) -> Iterator[str]:
         on = [name for name in names if self.context.config.get(name) == "y"]
         others = [name for name in names if not name.startswith(SYMBOL_PREFIX)]
-        if shown := self._open_ones(on, MOST_NAMES):
+        if shown := self._unlocked(on, MOST_NAMES):
             yield Published(f"  On, and not locked: {shown}")
-        if shown := self._open_ones(others, _MOST_MATCHES):
+        if shown := self._unlocked(others, _MOST_MATCHES):
             yield f"  Not locked: {shown}"
 
-    def _open_ones(self, names: Sequence[str], most: int) -> str:
+    def _unlocked(self, names: Sequence[str], most: int) -> str:
         looked_at = names[: 10 * most]  # each costs a pass through the rules
         found = [n.removeprefix(SYMBOL_PREFIX) for n in looked_at if self._state(n) == _OPEN]
         is_cut = len(found) > most or len(names) > len(looked_at)
-        return " ".join([*found[:most], *["..."] * is_cut])
+        return " ".join([*found[:most], "..."] if is_cut else found)
 
     def dependencies(self, symbols: Sequence[str]) -> Iterator[str]:
         """Yield what keeps each of these symbols as it is."""

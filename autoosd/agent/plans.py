@@ -125,7 +125,7 @@ def _in_domain(context: SearchContext, change: Change) -> Change:
     if not knob:
         raise _Refused("this kernel has no such knob that may be tuned")
     if (value := knob.domain.accept(change.new)) is None:
-        # Or else the model would ask for one of those values, only to have that refused too.
+        # Naming a locked parameter's domain would invite a value that is refused too.
         locked = change.is_parameter and context.rules.policy.objection(change)
         raise _Refused(locked or f"it takes {knob.domain}")
     return change.but(knob=knob.name, old=(context.runtime or {}).get(knob.name), new=value)

@@ -73,7 +73,7 @@ class Toolbox:
             elif needs_build and builds >= context.builds_left:
                 said.append("No build is left for it. Join its symbols to another experiment.")
             else:
-                said += self._disabled(checked, passed)
+                said += self._inert_values(checked, passed)
                 passed.append(checked.plan)
                 builds += needs_build
             objections += [f"Experiment {number}: {line}" for line in said]
@@ -84,7 +84,7 @@ class Toolbox:
         checked = plans.check(self.context, reader.changes(arguments))
         yield from reader.complaints
         yield from self._refusals(checked)
-        yield from self._disabled(checked, [])
+        yield from self._inert_values(checked, [])
         passed = {change.knob for change in checked.plan.changes}
         yield Published(f"{len(passed)} changes pass.")
         # A symbol with no prompt only follows from the others, and would tell the model nothing.
@@ -104,8 +104,8 @@ class Toolbox:
         if undone := [refusal.change.knob for refusal in checked.refused if refusal.why == UNDONE]:
             yield from Options(self.context, self._excerpts).dependencies(undone[:_MOST_UNDONE])
 
-    def _disabled(self, checked: plans.Checked, earlier: Sequence[Plan]) -> Iterator[str]:
-        """Name the values of the champion and of earlier plans that the plan's kernel would ignore.
+    def _inert_values(self, checked: plans.Checked, earlier: Sequence[Plan]) -> Iterator[str]:
+        """Name the values of the champion and of earlier plans that this build would make inert.
 
         They are not refused, since a symbol may remove what such a value only turns off.
         """

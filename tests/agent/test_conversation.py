@@ -153,7 +153,8 @@ def test_of_many_matches_only_those_that_can_be_turned_off_are_named(connect, mo
     symbols = [option(f"DEBUG_{n}", "y" if n == 7 else "n") for n in range(40)]
     tree = Menu(title="Linux", options=[*symbols, option("SLUB_DEBUG"), option("SCHEDSTATS")])
     connect([[call("options", names=["*DEBUG*"])], DONE]).advise(context_in(tree))
-    assert "so only some are named.\n  On, and not locked: DEBUG_7\n" in said(model.requests[1])
+    told = "41 knobs match *DEBUG*, so only some are named.\n  On, and not locked: DEBUG_7\n"
+    assert told in said(model.requests[1])
 
 
 def test_of_all_boot_parameters_no_locked_one_is_named(connect, model):
