@@ -31,13 +31,20 @@ class Outcome:
         return [*cheap, *difference(base, self.config)]
 
 
+def lost_symbol(knob: str, base: Config, config: Config) -> str | None:
+    """Return a symbol that a boot parameter or runtime knob needs, and that only `base` has."""
+    for symbol in sorted(needed_symbols(knob)):
+        if base.get(symbol, "n") != "n" and config.get(symbol, "n") == "n":
+            return symbol
+    return None
+
+
 def why_inert(change: Change, base: Config, config: Config) -> str | None:
     """Say why a boot parameter or runtime value cannot act once `base` has become `config`."""
     if change.is_built_in or not config:
         return None
-    for symbol in needed_symbols(change.knob):
-        if base.get(symbol, "n") != "n" and config.get(symbol, "n") == "n":
-            return f"it can have no effect without {symbol}"
+    if symbol := lost_symbol(change.knob, base, config):
+        return f"it can have no effect without {symbol}"
     entry = entries().get(change.assignment)
     if entry and change.is_parameter and not entry.applies_to(config):
         return "it can have no effect on a kernel with this config"

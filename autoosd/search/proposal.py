@@ -6,7 +6,7 @@ from pathlib import Path
 
 from autoosd.agent import plans
 from autoosd.agent.advisor import Advisor, Judge, SearchContext
-from autoosd.agent.catalog_advisor import CatalogAdvisor, ranked
+from autoosd.agent.catalog_advisor import CatalogAdvisor
 from autoosd.build.kconfig.config import Config
 from autoosd.build.kconfig.keep import KeepList
 from autoosd.build.kconfig.tree import Menu, Resolver
@@ -125,7 +125,7 @@ def trading(context: SearchContext, knob: str) -> SearchContext:
 
 def priced(context: SearchContext) -> Iterator[list[Change]]:
     """Yield the cheapest change that lowers each defence which is up and has no price yet."""
-    defences = [entry for entry in ranked(context) if entry.price == "defence"]
+    defences = [entry for entry in context.ranked if entry.price == "defence"]
     moves = [(entry, context.move(entry)) for entry in defences]
     dearer = {entry.like for entry, move in moves if move and stage_of(move) in context.stages}
     for entry, move in moves:

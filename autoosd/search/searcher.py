@@ -13,7 +13,7 @@ from autoosd.errors import one_line
 from autoosd.experiment import Costs, Experiment, Observation, Plan, Purpose, Result, SearchState
 from autoosd.host.journal import Event
 from autoosd.knobs.constraints import Constraints
-from autoosd.knobs.gate import ALREADY, why_inert
+from autoosd.knobs.gate import ALREADY, lost_symbol, why_inert
 from autoosd.knobs.kinds import at_stage
 from autoosd.knobs.lessons import Finding, Lesson
 from autoosd.knobs.policy import untraded
@@ -216,7 +216,11 @@ class Searcher:
             objective=self.target.objective,
             seed=context.seed + state.rounds,
             first=not state.rounds,
-            runtime=self.target.runtime,
+            runtime={
+                knob: value
+                for knob, value in self.target.runtime.items()
+                if not lost_symbol(knob, self.target.stock_config, context.config)
+            },
             passed_over=passed_over,
             refused=state.refused,
             survey=self._survey(),

@@ -13,7 +13,7 @@ from autoosd.agent.catalog_advisor import CatalogAdvisor
 from autoosd.bench.verdict import Comparison
 from autoosd.build.kconfig import config as configs
 from autoosd.change import STAGES, Change
-from autoosd.experiment import Result, SearchState
+from autoosd.experiment import Experiment, Result, SearchState
 from autoosd.knobs.catalog import entries
 from autoosd.search.champion import succession
 from autoosd.search.history import (
@@ -219,3 +219,25 @@ def test_where_no_change_gains_there_is_no_champion(slots):
     simulation.run()
     assert any(result.observation.confirmed for result in simulation.results)
     assert simulation.history.champion() is None
+
+
+def test_advice_has_no_runtime_knob_that_the_champions_kernel_lacks():
+    simulation = Simulation(0, slots=1)
+    stock = STOCK | {"CONFIG_SCHED_DEBUG": "y", "CONFIG_DEBUG_FS": "y"}
+    runtime = {"sched:base_slice_ns": "3000000", "sysctl:vm.swappiness": "60"}
+    target = Target("throughput", STAGES, stock, simulation.save(stock), runtime=runtime)
+    stored = Configs(CatalogKernel, simulation.save, simulation.configs.__getitem__)
+
+    def shown():
+        searcher = Searcher(simulation.settings, target, stored, simulation.history, print)
+        return searcher.advice_context().runtime
+
+    assert shown() == runtime
+    config = simulation.save(stock | {"CONFIG_SCHED_DEBUG": "n"})
+    own = [Change.parse("CONFIG_SCHED_DEBUG=n", "y")]
+    facts = {"own": own, "config": config, "baseline": target.baseline}
+    built = Result(experiment=Experiment(id=1, advisor="catalog", **facts))
+    gain = Comparison(verdict="better", ratio=1.2, low=1.19, high=1.21)
+    built.judge(gain, gain, BenchSettings())
+    simulation.results.append(built)
+    assert shown() == {"sysctl:vm.swappiness": "60"}
