@@ -1,5 +1,6 @@
 """Makes lines into text for a model: filtered, and cut to a number of tokens."""
 
+import re
 from collections.abc import Iterable
 
 from autoosd.agent.llm.question import LlmClient, tokens
@@ -7,6 +8,7 @@ from autoosd.change import SYMBOL_PREFIX, Change
 from autoosd.errors import one_line
 
 _LONGEST_LINE = 4000
+_LAST_WORD = re.compile(r" \S{0,80}$")  # a longer one is text in a script without spaces
 _CUT = "(The rest is left out, for lack of room.)"
 
 
@@ -32,9 +34,9 @@ def short(symbol: Change) -> str:
 
 
 def clip(text: str, room: int) -> str:
-    """Return as much of the text's start as takes at most `room` tokens."""
+    """Return as much of the text's start as takes at most `room` tokens, in whole words."""
     while text and tokens(text) > room:
-        text = text[: len(text) * 9 // 10]
+        text = _LAST_WORD.sub("", text[: len(text) * 9 // 10])
     return text
 
 

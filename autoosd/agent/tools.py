@@ -16,6 +16,7 @@ from autoosd.experiment import Plan, Result
 from autoosd.knobs import related
 from autoosd.knobs.gate import UNDONE, why_inert
 from autoosd.knobs.kinds import stage_of
+from autoosd.machine import features
 from autoosd.machine.profile import WorkloadProfile
 
 _LOG_LINES = 30
@@ -92,6 +93,8 @@ class Toolbox:
         if along := [short(e) for e in checked.effects if e.knob in others]:
             more = " ..." * (len(along) > _MOST_SIDE_EFFECTS)
             yield Published(f"They also set: {' '.join(along[:_MOST_SIDE_EFFECTS])}{more}")
+        if lost := features.given_up(checked.effects):
+            yield Published(f"They give up: {', '.join(lost)}")
         policy = self.context.rules.policy
         classes = [(c, policy.classify(c, checked.effects)) for c in checked.plan.changes]
         for risk, meaning in _CLASSES.items():

@@ -9,6 +9,7 @@ from autoosd.agent.advisor import Judge
 from autoosd.agent.llm.client import Client
 from autoosd.agent.llm.ledger import Ledger
 from autoosd.agent.llm.privacy import Scrubber
+from autoosd.agent.text import clip
 from autoosd.settings import LlmSettings
 from tests.knobs import test_sizing
 
@@ -39,3 +40,11 @@ def test_it_goes_by_the_profile(default_plan, toy, switches, is_for_the_schedule
     plan = default_plan(replace(toy, survey=survey, runtime=runtime, judge=Judge("workload")))
     assert ("sched:base_slice_ns=10000000" in plan) == is_for_the_scheduler
     assert "CONFIG_SCHEDSTATS=n" in plan
+
+
+def test_a_text_that_is_too_long_is_cut_between_words():
+    names = [f"CONFIG_SYMBOL_{number}=n" for number in range(100)]
+    for room in range(20, 200, 7):
+        kept = clip(" ".join(names), room).split()
+        assert kept == names[: len(kept)]
+        assert 0 < len(kept) < len(names)

@@ -125,6 +125,7 @@ def test_without_tools_the_calls_are_made_in_json(connect, model, toy, refusals)
         (call("source", query="count", path="../outside"), "no such file or folder"),
         (call("check", changes=["CONFIG_PROFILING=n"]), "it would set CONFIG_WATCHDOG=n"),
         (call("check", changes=["CONFIG_HZ_100=y"]), "1 changes pass.\nThey also set: HZ_250=n"),
+        (call("check", changes=["CONFIG_PSI=n"]), "They give up: psi"),
         (call("check", changes=["CONFIG_CFI_CLANG=y"]), "depends on CC_IS_CLANG"),
         (call("check", changes=["CONFIG_INVENTED=y"]), "CONFIG_INVENTED is not known"),
         (call("check", changes=["vm.swappiness=999"]), "it takes from 0 to"),
