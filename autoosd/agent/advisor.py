@@ -1,5 +1,6 @@
 """What an advisor is shown, and what it gives back."""
 
+import random
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +11,7 @@ from autoosd.build.kconfig.config import Config
 from autoosd.build.kconfig.tree import Menu, Resolver
 from autoosd.change import BOOT, BUILD, RUNTIME, STAGES, Change, Refusal, Stage
 from autoosd.experiment import Plan, Result
-from autoosd.knobs import space
+from autoosd.knobs import catalog, evidence, space
 from autoosd.knobs.catalog import Entry, entries
 from autoosd.knobs.domain import Knob
 from autoosd.knobs.kind import KernelFacts
@@ -70,6 +71,44 @@ class SearchContext:
     def knobs(self) -> Mapping[str, Knob]:
         """The knobs of every kind that may be named here, with their values, domains and help."""
         return space.knobs(self.kernel, self.runtime, self.rules.domains, self.rules.inherited)
+
+    @cached_property
+    def workloads(self) -> set[str]:
+        """The sorts of workload that the objective names, or that the user's own one shows."""
+        profile = self.survey.profile if self.judge.suite == "workload" else None
+        return {
+            *catalog.workloads(self.objective),
+            *(evidence.workloads(profile) if profile else ()),
+        }
+
+    @cached_property
+    def serving(self) -> Mapping[str, int]:
+        """The rank of each catalog entry that serves here. What the profile calls for has 0."""
+        profile = self.survey.profile
+        remedies = evidence.remedies(profile) if profile else set()
+        # No cost outweighs the objective's choice between latency and throughput.
+        sides = {"latency", "throughput"} - self.workloads
+        ranks = {}
+        for entry in entries().values():
+            if entry.not_for in self.workloads:
+                continue
+            if entry.change().knob in remedies and entry.workloads not in sides:
+                ranks[entry.set] = 0
+            elif entry.suits(self.workloads):
+                ranks[entry.set] = entry.rank
+        return ranks
+
+    @cached_property
+    def ranked(self) -> Sequence[Entry]:
+        """The catalog's entries by rank, with those that serve here first."""
+        # Entries that need two sorts at once are the most specific, so they lead their rank.
+        specific = [entry for entry in entries().values() if "+" in entry.workloads]
+        others = [entry for entry in entries().values() if "+" not in entry.workloads]
+        random.Random(self.seed).shuffle(others)
+        ranks = self.serving
+        return sorted(
+            [*specific, *others], key=lambda e: (e.set not in ranks, ranks.get(e.set, e.rank))
+        )
 
     def is_open(self, change: Change) -> bool:
         """Whether a change is of a tuned stage, has not been passed over, and is allowed."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from autoosd.agent import outcomes, plans
 from autoosd.agent.advisor import Judge, SearchContext
-from autoosd.agent.catalog_advisor import fitted, ranked, suited
+from autoosd.agent.catalog_advisor import fitted, suited
 from autoosd.agent.llm.question import LlmClient, tokens
 from autoosd.agent.submission import words
 from autoosd.agent.text import Published, filtered, fit
@@ -118,7 +118,7 @@ def _knobs(context: SearchContext) -> Iterator[str]:
 def _catalog(context: SearchContext) -> Iterator[str]:
     """Yield what the catalog's own advisor would choose from, and then its other entries."""
     plan = [*fitted(context), *suited(context)]
-    others = [move for move in map(context.open_move, ranked(context)) if move and move not in plan]
+    others = [move for move in map(context.open_move, context.ranked) if move and move not in plan]
     # Of a symbol and a boot parameter that do the same, the cheaper is enough.
     plan, others = ([m for m in moves if context.cheapest(m) is m] for moves in (plan, others))
     # Only olddefconfig shows that a symbol would take along something that must stay.

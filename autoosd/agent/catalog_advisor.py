@@ -1,6 +1,5 @@
 """The advisor that needs no model: the catalog's entries, by the profile and by rank."""
 
-import random
 from collections.abc import Iterator
 
 from autoosd.agent.advisor import Advice, Failure, SearchContext
@@ -11,56 +10,17 @@ from autoosd.build.kconfig import sizing
 from autoosd.build.kconfig.config import number
 from autoosd.change import BUILD, RUNTIME, Change
 from autoosd.experiment import Group, Plan, Sweep
-from autoosd.knobs import catalog, domain, evidence, tunables
-from autoosd.knobs.catalog import Entry, entries
+from autoosd.knobs import domain, tunables
 from autoosd.knobs.kinds import at_stage
 from autoosd.knobs.kinds.compiler import HELP
 
 _LEAST_PROCESSORS = 2  # that an SMP kernel can be built for
 
 
-def _workloads(context: SearchContext) -> set[str]:
-    """Return the sorts of workload that the objective names, or that the user's own one shows."""
-    profile = context.survey.profile if context.judge.suite == "workload" else None
-    return {
-        *catalog.workloads(context.objective),
-        *(evidence.workloads(profile) if profile else ()),
-    }
-
-
-def _serving(context: SearchContext) -> dict[str, int]:
-    """Return the rank of each entry that serves here. What the profile calls for has rank 0."""
-    profile, sorts = context.survey.profile, _workloads(context)
-    remedies = evidence.remedies(profile) if profile else set()
-    # No cost outweighs the objective's choice between latency and throughput.
-    sides = {"latency", "throughput"} - sorts
-    ranks = {}
-    for entry in entries().values():
-        if entry.change().knob in remedies and entry.workloads not in sides:
-            ranks[entry.set] = 0
-        elif entry.suits(sorts):
-            ranks[entry.set] = entry.rank
-    return ranks
-
-
-def ranked(context: SearchContext) -> list[Entry]:
-    """Return the catalog's entries by rank, with those that serve the workload first."""
-    # Entries that need two sorts at once are the most specific, so they lead their rank.
-    specific = [entry for entry in entries().values() if "+" in entry.workloads]
-    others = [entry for entry in entries().values() if "+" not in entry.workloads]
-    random.Random(context.seed).shuffle(others)
-    found, ranks = [*specific, *others], _serving(context)
-    return sorted(found, key=lambda e: (e.set not in ranks, ranks.get(e.set, e.rank)))
-
-
 def suited(context: SearchContext) -> list[Change]:
     """Return the open changes that serve the workload, the best first."""
-    serving = ranked(context)[: len(_serving(context))]
-    moves = list(filter(None, map(context.open_move, serving)))
-    if "scheduler" in _workloads(context):
-        # Without this symbol there are no `sched:` values, which can gain far more.
-        return [change for change in moves if change.knob != "CONFIG_SCHED_DEBUG"]
-    return moves
+    serving = (entry for entry in context.ranked if entry.set in context.serving)
+    return list(filter(None, map(context.open_move, serving)))
 
 
 def fitted(context: SearchContext) -> list[Change]:
@@ -114,7 +74,7 @@ def _sweeps(context: SearchContext, taken: list[Change]) -> list[Plan]:
     if context.first or context.judge.suite != "workload" or RUNTIME not in context.stages:
         return []
     done = {sweep.knob for result in context.results for sweep in result.experiment.sweeps}
-    sorts, sweeps = _workloads(context), []
+    sorts, sweeps = context.workloads, []
     for name, row in tunables.table().items():
         is_new = name not in done and all(change.knob != name for change in taken)
         if is_new and name in context.rules.domains and sorts.intersection(row.workloads.split()):

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from autoosd.agent.advisor import SearchContext
-from autoosd.agent.catalog_advisor import ranked
 from autoosd.build.kconfig.tree import Option
 from autoosd.change import Change
 from autoosd.errors import one_line
@@ -64,7 +63,7 @@ class Observer:
     def cheap_offers(self) -> list[Offer]:
         """Return the offers of boot parameters and runtime values, which only the catalog has."""
         context, offers = self._context, []
-        for entry in ranked(context) if self._with_catalog else ():
+        for entry in context.ranked if self._with_catalog else ():
             if not entry.set.startswith("CONFIG_") and (move := context.open_move(entry)):
                 now = f"(now {move.old}) " if move.old else ""
                 if context.cheapest(move) is move:
@@ -114,7 +113,7 @@ class Observer:
             low, high = map(hex if option.value.startswith("0x") else str, option.span)
             text += f" From {low} to {high}."
         noted = (entries().get(move.assignment) for move in moves if self._with_catalog)
-        entry = next((e for e in noted if e and e.serves(self._context.objective)), None)
+        entry = next((e for e in noted if e and e.set in self._context.serving), None)
         if entry:
             text += f" Note on {entry.set}: {entry.why}"
         text = one_line(text) + self._warning(moves[:8])

@@ -67,7 +67,9 @@ def _standing(
         return f"not tried: {refused[0].why}"
     if not entry:
         return "allowed, but not in the catalog: a model or `autoosctl try` can ask for it"
-    if not entry.serves(context.objective):
+    if entry.not_for in context.workloads:
+        return f"not tried: it takes away knobs that suit a {entry.not_for} workload"
+    if entry.set not in context.serving:
         unless = "unless campaign.objective or your workload's profile says so"
         return f"it is meant for {entry.workloads}, and not tried {unless}"
     if (cheaper := context.cheapest(change)) != change:

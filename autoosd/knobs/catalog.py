@@ -25,6 +25,7 @@ class Entry(Model):
     price: Price
     set: str
     workloads: str
+    not_for: str = ""
     rank: int
     needs: str = ""
     needs_any: str = ""
@@ -62,10 +63,6 @@ class Entry(Model):
         if change.is_symbol:
             return dearer.change(config.get(change.knob, "n"))
         return dearer.as_symbol(config)
-
-    def serves(self, objective: str) -> bool:
-        """Whether the entry is meant for a workload that the objective's words name."""
-        return self.suits(workloads(objective))
 
     def suits(self, sorts: Set[str]) -> bool:
         """Whether the entry is meant for a workload of these sorts."""
