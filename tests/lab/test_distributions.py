@@ -81,7 +81,8 @@ def pass_the_drill_and_survive_a_hang(watch, plan, run_dir):
     finish_campaign(watch, 1, "systemctl start autoosd")
     assert ask(watch, "status")["drill"]["stage"] == "passed"
     hung = ask(watch, "trials")["trials"][plan.hang - 1]
-    assert (hung["outcome"], hung["cause"][:14]) == ("failed", "watchdog reset")
+    # iTCO_wdt does not report what reset the machine, so only QEMU can say that it was the timer.
+    assert (hung["outcome"], hung["cause"][:13]) == ("failed", "unknown reset")
     log = (run_dir / "watch.log").read_text()
     assert "WATCHDOG" in log[log.rindex(f"trial {plan.hang}: jumping into the candidate") :]
 
