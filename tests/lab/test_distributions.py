@@ -6,6 +6,8 @@ run that was interrupted goes on where it was, and one that has passed starts af
 
 import json
 import os
+import re
+import shlex
 import time
 
 import pytest
@@ -42,26 +44,19 @@ ANY_SHAPE = """
     test "$(cat /etc/autoosd/conf.d/* | grep -c watchdog)" = 0
 """
 BOOT_FILES = "find /boot -type f ! -name grubenv -exec sha256sum {} + | sort"
-# One of the few changes with a gain that recompile a file or two, and not the whole kernel.
-GIVE_UP = ['champion.give_up = ["psi"]']  # Debian 13's systemd watches memory.pressure
 BRIEF = ["bench.screen = false", "campaign.correct = false"]  # each boot takes minutes
-TRY = """
-    echo CONFIG_PSI_DEFAULT_DISABLED=y >/root/psi.fragment
-    systemd-run --quiet autoosctl try --fragment /root/psi.fragment
-"""
+ONE_BUILD = ["campaign.trials = 1", "campaign.sysctl = false", "campaign.cmdline = false"]
 
 
 def ask(watch, command):
     return json.loads(watch.run(f"autoosctl {command} --json"))
 
 
-def finish_campaign(watch, number, start):
+def finish_campaign(watch, number):
     status = ask(watch, "status")
-    if (status.get("campaign") or 0) < number:
-        watch.run(start)
-    elif status["status"] == "finished":
+    if (status.get("campaign"), status["status"]) == (number, "finished"):
         return
-    elif status["status"] != "active":
+    if status["status"] != "active":
         watch.run("systemctl start autoosd")
     watch.wait_for(f"campaign {number} finished", patience=6 * HOURS)
     print(watch.run("autoosctl trials; autoosctl status"))
@@ -78,17 +73,19 @@ def check_the_installation(watch, plan, run_dir):
 
 
 def pass_the_drill_and_survive_a_hang(watch, plan, run_dir):
-    finish_campaign(watch, 1, "systemctl start autoosd")
+    finish_campaign(watch, 1)
     assert ask(watch, "status")["drill"]["stage"] == "passed"
     hung = ask(watch, "trials")["trials"][plan.hang - 1]
     # iTCO_wdt does not report what reset the machine, so only QEMU can say that it was the timer.
     assert (hung["outcome"], hung["cause"][:13]) == ("failed", "unknown reset")
     log = (run_dir / "watch.log").read_text()
-    assert "WATCHDOG" in log[log.rindex(f"trial {plan.hang}: jumping into the candidate") :]
+    assert re.search(rf"(?s)trial {plan.hang}, [^\n]*jumping into the candidate.*WATCHDOG", log)
 
 
 def judge_a_built_kernel(watch, plan, run_dir):
-    finish_campaign(watch, 2, TRY)
+    settings = shlex.join([*BRIEF, *ONE_BUILD])
+    watch.run(f"printf '%s\\n' {settings} >/etc/autoosd/conf.d/lab.toml")
+    finish_campaign(watch, 2)
     built = ask(watch, "trials")["trials"][-1]
     assert (built["outcome"], built["changes"][0]["knob"][:7]) == ("measured", "CONFIG_")
     assert built["confirmed"]
@@ -102,7 +99,6 @@ def promote_it(watch, plan, run_dir):
 def enter_the_champion(watch, plan, run_dir):
     watch.wait_for("the champion is running", patience=HOURS)
     assert "-autoosd-" in watch.run("uname -r")
-    watch.run("test ! -e /proc/pressure")
     assert ask(watch, "status")["promoted"]["running"]
     assert watch.run(BOOT_FILES) == (run_dir / "boot.sha256").read_text()
 
@@ -148,7 +144,7 @@ def test_from_the_package_to_a_built_champion(board, stock, request):
                 package=package,
                 trials=2,
                 hang=2,
-                set=[*GIVE_UP, *BRIEF],
+                set=BRIEF,
             )
             plan.check()
             lab.prepare(plan, print)
