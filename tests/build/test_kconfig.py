@@ -163,6 +163,16 @@ def test_the_keep_list(symbol, old, new, why):
     assert why in finding.message if why else finding is None
 
 
+@pytest.mark.parametrize(
+    ("in_use", "why"),
+    [({}, None), ({"CONFIG_CEC_GPIO": "the node /cec"}, "the node /cec"), (None, "may be in use")],
+)
+def test_a_driver_of_fixed_hardware_may_go_where_it_is_seen_to_be_unused(in_use, why):
+    keep = KeepList(Menu(title=""), {}, in_use=in_use)
+    objection = keep.objection(Change.parse("CONFIG_CEC_GPIO=n", "m"))
+    assert why in objection if why else objection is None
+
+
 def test_the_resolved_config_is_judged_and_not_the_request(builder):
     base = builder.resolve({"CONFIG_MODULES": "y"})
     wishes = {"SCHEDSTATS": "n", "PROFILING": "n", "HZ_100": "y", "IMAGINARY": "y"}

@@ -294,7 +294,7 @@ def test_defaults_and_values_that_mean_off_use_nothing(tmp_path):
 def test_a_second_numa_node_uses_balancing(tmp_path):
     texts = {f"sys/devices/system/node/node{number}/cpulist": "" for number in (0, 8)}
     assert users(tmp_path, texts) == dict.fromkeys(
-        ["numa", "numa-balancing"], "this machine has 2 NUMA nodes"
+        ["numa", "numa-balancing", "numa-platforms"], "this machine has 2 NUMA nodes"
     )
 
 

@@ -133,9 +133,23 @@ def test_the_catalog_drags_nothing_along_that_is_forbidden_or_unclassified(serie
     moves = [move for move in map(here.move, harmless) if move and move.is_symbol]
     found = proposal.candidate(here, moves)
     assert len(found.changes) > 2 * MOST_CHANGES["kconfig"]
-    # Some would take a module along.
-    assert [r for r in found.refused if r.why != UNDONE and "a driver" not in r.why] == []
+    refused = [r.change.knob for r in found.refused if r.why != UNDONE]
+    assert refused == ["CONFIG_NETWORK_PHY_TIMESTAMPING"]  # it would take a PHY's driver along
     assert (found.costs.defences, found.costs.unclassified) == ([], [])
+
+
+def test_the_drivers_that_fedora_and_ubuntu_add_hold_back_nothing():
+    added = "X86_EXTENDED_PLATFORM=y X86_UV=y X86_NUMACHIP=y SGI_GRU=m SGI_XP=m UV_MMTIMER=m"
+    added += " UV_SYSFS=m DMA_CMA=y CMA=y DMA_NUMA_CMA=y MEDIA_CEC_SUPPORT=y CEC_GPIO=m"
+    more = dict(f"CONFIG_{word}".split("=") for word in added.split())
+    here, known = context("6.12"), Constraints(topology=Topology(processors=4, nodes=1))
+    config = here.resolver.resolve(here.config | more)
+    assert more.items() <= config.items()
+    here = proposal.new_context(Settings(), config, here.resolver, {}, constraints=known)
+    found = proposal.candidate(here, CatalogAdvisor().advise(here).changes)
+    assert (found.costs.defences, found.costs.unclassified) == ([], [])
+    gone = {change.name for change in found.changes if change.new == "n"}
+    assert {"NUMA", "XEN_PV", "PREEMPT_DYNAMIC"} <= {name.removeprefix("CONFIG_") for name in gone}
 
 
 @pytest.mark.parametrize("series", SERIES)

@@ -56,6 +56,10 @@ def is_dispensable(change: Change) -> bool:
     return change.new == "n" and matches(change.knob, dispensable)
 
 
+def _drives_fixed_hardware(symbol: str) -> bool:
+    return matches(symbol, packaged_toml("build/kconfig/keep.toml")["fixed_hardware"])
+
+
 class KeepList:
     """Finds the changes that break what keep.toml, `build.keep` or the machine needs."""
 
@@ -112,6 +116,8 @@ class KeepList:
         for group in groups:
             if group.objects_to(change):
                 return found(group.severity, group.why)
+        if self._sees_machine and _drives_fixed_hardware(change.knob):
+            return None
         # A tuned kernel can load all that stock could, so whatever could be a module counts.
         if is_loss(change) and (change.knob in self._drivers or change.old == "m"):
             return found("warn", "it is a driver, file system or protocol that may be in use")
