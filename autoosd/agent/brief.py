@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from autoosd.agent import outcomes, plans
 from autoosd.agent.advisor import Judge, SearchContext
-from autoosd.agent.catalog_advisor import fitted, suited
+from autoosd.agent.catalog_advisor import fitted, suited, unlocked
 from autoosd.agent.llm.question import LlmClient, tokens
 from autoosd.agent.submission import words
 from autoosd.agent.text import Published, filtered, fit
@@ -121,8 +121,10 @@ def _catalog(context: SearchContext) -> Iterator[str]:
     others = [move for move in map(context.open_move, context.ranked) if move and move not in plan]
     # Of a symbol and a boot parameter that do the same, the cheaper is enough.
     plan, others = ([m for m in moves if context.cheapest(m) is m] for moves in (plan, others))
-    # Only olddefconfig shows that a symbol would take along something that must stay.
     built = context.one_of_each(at_stage(plan, BUILD))
+    more = unlocked(context, built)
+    plan, built = [*plan, *more], [*built, *more]
+    # Only olddefconfig shows that a symbol would take along something that must stay.
     barred = {r.change.knob for r in plans.admit(context, built).refused if r.why != UNDONE}
     plan = [move for move in plan if move.knob not in barred]
     if plan or others:

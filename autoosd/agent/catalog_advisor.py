@@ -1,13 +1,13 @@
 """The advisor that needs no model: the catalog's entries, by the profile and by rank."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from autoosd.agent.advisor import Advice, Failure, SearchContext
 from autoosd.agent.llm.question import Usage
 from autoosd.agent.plans import MOST_SWEEPS, check
 from autoosd.build.flags import LTO, MARCH, THIN
 from autoosd.build.kconfig import sizing
-from autoosd.build.kconfig.config import number
+from autoosd.build.kconfig.config import number, with_changes
 from autoosd.change import BUILD, RUNTIME, Change
 from autoosd.experiment import Group, Plan, Sweep
 from autoosd.knobs import domain, tunables
@@ -28,11 +28,32 @@ def fitted(context: SearchContext) -> list[Change]:
     return list(filter(context.is_open, (*_sizes(context), *_instructions(context))))
 
 
+def unlocked(context: SearchContext, planned: Sequence[Change]) -> list[Change]:
+    """Return the serving symbols that Kconfig lets change only together with the planned ones.
+
+    NO_HZ_FULL hides TICK_CPU_ACCOUNTING, for example, and LATENCYTOP selects SCHEDSTATS.
+    """
+    config, resolver = context.config, context.resolver
+    unoffered = (e for e in context.ranked if e.set in context.serving and not context.move(e))
+    wanted = (entry.change(config.get(entry.change().knob, "n")) for entry in unoffered)
+    locked = [c for c in wanted if c.is_symbol and c.old != c.new and context.is_open(c)]
+    if not (resolver and planned and locked):
+        return []
+
+    def taking_effect(changes: Sequence[Change]) -> set[str]:
+        resolved = resolver.resolve(with_changes(config, changes))
+        return {change.knob for change in locked if resolved.get(change.knob, "n") == change.new}
+
+    knobs = taking_effect([*planned, *locked]) - taking_effect(planned) - taking_effect(locked)
+    return [change for change in locked if change.knob in knobs]
+
+
 def _round(context: SearchContext) -> list[Change]:
     """Return a few of the cheap changes, and all that take a build, since one build takes them."""
     moves = suited(context)
     cheap = [change for change in context.one_round(moves) if not change.is_built_in]
-    return [*cheap, *context.one_of_each([*fitted(context), *at_stage(moves, BUILD)])]
+    built = context.one_of_each([*fitted(context), *at_stage(moves, BUILD)])
+    return [*cheap, *built, *unlocked(context, built)]
 
 
 def _instructions(context: SearchContext) -> Iterator[Change]:

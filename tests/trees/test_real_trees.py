@@ -138,6 +138,20 @@ def test_the_catalog_drags_nothing_along_that_is_forbidden_or_unclassified(serie
     assert (found.costs.defences, found.costs.unclassified) == ([], [])
 
 
+@pytest.mark.parametrize("series", SERIES)
+def test_the_first_build_leaves_no_symbol_for_a_second(series):
+    def symbols(config):
+        here = proposal.new_context(Settings(), config, resolver, {})
+        here = replace(here, stages=["kconfig"])
+        return proposal.candidate(here, CatalogAdvisor().advise(here).changes)
+
+    resolver = context(series).resolver
+    first = symbols(resolver.resolve(context(series).config | {"CONFIG_LATENCYTOP": "y"}))
+    taken = {change.assignment for change in first.changes}
+    assert {"CONFIG_TICK_CPU_ACCOUNTING=y", "CONFIG_SCHEDSTATS=n"} <= taken
+    assert (first.refused, symbols(first.config).changes) == ([], [])
+
+
 def test_the_drivers_that_fedora_and_ubuntu_add_hold_back_nothing():
     added = "X86_EXTENDED_PLATFORM=y X86_UV=y X86_NUMACHIP=y SGI_GRU=m SGI_XP=m UV_MMTIMER=m"
     added += " UV_SYSFS=m DMA_CMA=y CMA=y DMA_NUMA_CMA=y MEDIA_CEC_SUPPORT=y CEC_GPIO=m"
