@@ -102,14 +102,19 @@ class Kernels:
         if (folder / "modules").exists():
             files.remove_tree(self._modules_dir / release)
             shutil.move(folder / "modules", self._modules_dir / release)
+            if installation.has_selinux():
+                # They keep the cache's label, with which neither depmod nor modprobe may read them.
+                process.run(["restorecon", "-RF", self._modules_dir / release], timeout=3600)
             # dracut looks here for what the kernel can unpack, and guesses if there is none.
             shutil.copyfile(folder / "config", self._modules_dir / release / "config")
         image = folder / "image"
         if self._additions:
             modules = self._modules_dir / release
             image = self._additions.add(folder, modules, spec.config, running.release())
-        self._index(folder, release)
+        self._index(release)
         initrd = str(_make_initramfs(folder, release)) if with_initrd else None
+        if installation.has_selinux():
+            process.run(["chcon", "-R", "--reference=/boot", folder], check=False)
         kernel = Kernel(release=release, image=str(image), initrd=initrd)
         kernel.checksum = kernel.read_checksum()
         os.sync()
@@ -171,24 +176,16 @@ class Kernels:
             if (target / "build").exists():
                 (target / "build").replace(target / ".build")  # which the next unpacking deletes
                 headers.unpack(target)
-        self._index(folder, release)
+        self._index(release)
         os.sync()
         old, new = bundle.read_request(folder), bundle.read_request(unpacked)
         both = None if old is None or new is None else old | new
         files.write_text(folder / "requested", bundle.render_request(both))
         files.remove_tree(unpacked)
 
-    def _index(self, folder: Path, release: str) -> None:
+    def _index(self, release: str) -> None:
         if (self._modules_dir / release).exists():
             process.run(["depmod", "-b", self._modules_dir.parent.parent, release], timeout=3600)
-        if installation.has_selinux():
-            self._label(folder, release)
-
-    def _label(self, folder: Path, release: str) -> None:
-        """Relabel the files for SELinux, which loads no module that has the cache's label."""
-        if (self._modules_dir / release).exists():
-            process.run(["restorecon", "-RF", self._modules_dir / release], timeout=3600)
-        process.run(["chcon", "-R", "--reference=/boot", folder], check=False)
 
     def remove_all_but(self, keep: Collection[Kernel]) -> None:
         """Delete autoosd's kernels and their modules, except these and the running one."""

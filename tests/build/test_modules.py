@@ -20,7 +20,7 @@ from autoosd.deploy.record import Promotion, stored
 from autoosd.deploy.tuning import Tuning
 from autoosd.errors import AutoosdError, InputError, KernelError
 from autoosd.experiment import Experiment
-from autoosd.host import process
+from autoosd.host import installation, process
 from autoosd.machine.snapshot import Snapshot
 from autoosd.settings import Settings
 from autoosd.trial.records import Request, Trial
@@ -211,9 +211,7 @@ def test_a_new_campaign_has_an_uncut_baseline(builder, source, tmp_path, monkeyp
     assert set(alone.wanted_modules) ^ set(leased.wanted_modules) == {"seen_once", "of_class"}
 
 
-def test_the_promoted_kernel_gets_the_modules_that_the_user_names(
-    builder, kernels, tmp_path, monkeypatch
-):
+def test_the_promoted_kernel_gets_the_modules_that_the_user_names(builder, kernels, monkeypatch):
     monkeypatch.setattr(command, "choose_builder", lambda settings, release: builder)
     monkeypatch.setattr(command, "Kernels", lambda cache_dir, additions: kernels)
 
@@ -268,3 +266,19 @@ def test_a_machine_wants_what_it_uses_what_its_boot_loads_and_their_helpers(tmp_
         (tmp_path / name).write_text(text)
     expected = "bonding crc32c_intel dm_raid ext4 nvme raid1 vfio xfs xts"
     assert needs.wanted({"ext4"}, tmp_path, "6.1.7") == expected.split()
+
+
+def test_under_selinux_the_modules_are_relabelled_before_depmod_reads_them(
+    builder, kernels, monkeypatch
+):
+    config = builder.resolve(STOCK)
+    archive, run, calls = builder.build(config, quietly, {"nic"}), process.run, []
+
+    def noting(argv, **options):
+        calls.append(argv[0])
+        return "" if argv[0] in ("restorecon", "chcon") else run(argv, **options)
+
+    monkeypatch.setattr(installation, "has_selinux", lambda: True)
+    monkeypatch.setattr(process, "run", noting)
+    kernels.install(archive, spec(config), {"nic"}, with_initrd=False)
+    assert calls[-3:] == ["restorecon", "depmod", "chcon"]
