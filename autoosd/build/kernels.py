@@ -99,20 +99,20 @@ class Kernels:
             return kernel
         files.remove_tree(folder)
         unpacked.replace(folder)
+        modules = self._modules_dir / release
         if (folder / "modules").exists():
-            files.remove_tree(self._modules_dir / release)
-            shutil.move(folder / "modules", self._modules_dir / release)
+            files.remove_tree(modules)
+            shutil.move(folder / "modules", modules)
             if installation.has_selinux():
                 # They keep the cache's label, with which neither depmod nor modprobe may read them.
-                process.run(["restorecon", "-RF", self._modules_dir / release], timeout=3600)
+                process.run(["restorecon", "-RF", modules], timeout=3600)
             # dracut looks here for what the kernel can unpack, and guesses if there is none.
-            shutil.copyfile(folder / "config", self._modules_dir / release / "config")
+            shutil.copyfile(folder / "config", modules / "config")
         image = folder / "image"
         if self._additions:
-            modules = self._modules_dir / release
             image = self._additions.add(folder, modules, spec.config, running.release())
         self._index(release)
-        initrd = str(_make_initramfs(folder, release)) if with_initrd else None
+        initrd = str(_make_initramfs(folder, modules)) if with_initrd else None
         if installation.has_selinux():
             process.run(["chcon", "-R", "--reference=/boot", folder], check=False)
         kernel = Kernel(release=release, image=str(image), initrd=initrd)
@@ -222,8 +222,8 @@ def _module_names(modules: Path) -> set[str]:
     return set(map(module_name, paths))
 
 
-def _make_initramfs(folder: Path, release: str) -> Path:
-    initrd = folder / "initrd"
+def _make_initramfs(folder: Path, modules: Path) -> Path:
+    initrd, release = folder / "initrd", modules.name
     tool = initramfs_tool()
     if not tool:
         raise AutoosdError(
@@ -233,8 +233,15 @@ def _make_initramfs(folder: Path, release: str) -> Path:
     if tool == "mkinitramfs":
         shell = ["unshare", "--mount", "sh", "-c", _MKINITRAMFS, "sh"]
         argv = [*shell, folder / "config", release, initrd]
+    scratch = modules / ".initramfs"
+    if installation.has_selinux() and modules.exists():
+        # Both programs run depmod on a copy of the modules, which it may not read in /var/tmp.
+        scratch.mkdir(exist_ok=True)
+        argv = ["env", f"TMPDIR={scratch}", *argv]
     try:
         process.run(argv, timeout=3600)
     except process.ProgramError as error:
         raise KernelError(f"no initramfs was made: {error.cause}", f"check {tool}") from None
+    finally:
+        files.remove_tree(scratch)
     return initrd

@@ -211,7 +211,9 @@ def test_a_new_campaign_has_an_uncut_baseline(builder, source, tmp_path, monkeyp
     assert set(alone.wanted_modules) ^ set(leased.wanted_modules) == {"seen_once", "of_class"}
 
 
-def test_the_promoted_kernel_gets_the_modules_that_the_user_names(builder, kernels, monkeypatch):
+def test_the_promoted_kernel_gets_the_modules_that_the_user_names(
+    builder, kernels, tmp_path, monkeypatch
+):
     monkeypatch.setattr(command, "choose_builder", lambda settings, release: builder)
     monkeypatch.setattr(command, "Kernels", lambda cache_dir, additions: kernels)
 
@@ -268,17 +270,23 @@ def test_a_machine_wants_what_it_uses_what_its_boot_loads_and_their_helpers(tmp_
     assert needs.wanted({"ext4"}, tmp_path, "6.1.7") == expected.split()
 
 
-def test_under_selinux_the_modules_are_relabelled_before_depmod_reads_them(
-    builder, kernels, monkeypatch
+def test_under_selinux_depmod_reads_only_what_has_the_label_of_modules(
+    builder, kernels, tmp_path, monkeypatch
 ):
     config = builder.resolve(STOCK)
     archive, run, calls = builder.build(config, quietly, {"nic"}), process.run, []
 
     def noting(argv, **options):
-        calls.append(argv[0])
-        return "" if argv[0] in ("restorecon", "chcon") else run(argv, **options)
+        calls.append(argv)
+        if "dracut" in argv:
+            assert Path(argv[1].removeprefix("TMPDIR=")).is_dir()
+            argv[-2].touch()
+        return run(argv, **options) if argv[0] == "depmod" else ""
 
     monkeypatch.setattr(installation, "has_selinux", lambda: True)
+    monkeypatch.setattr("autoosd.build.kernels.initramfs_tool", lambda: "dracut")
     monkeypatch.setattr(process, "run", noting)
-    kernels.install(archive, spec(config), {"nic"}, with_initrd=False)
-    assert calls[-3:] == ["restorecon", "depmod", "chcon"]
+    kernel = kernels.install(archive, spec(config), {"nic"}, with_initrd=True)
+    scratch = tmp_path / "lib/modules" / kernel.release / ".initramfs"
+    assert [argv[0] for argv in calls] == ["restorecon", "depmod", "env", "chcon"]
+    assert (calls[2][1], scratch.exists()) == (f"TMPDIR={scratch}", False)
