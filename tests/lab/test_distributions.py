@@ -52,13 +52,10 @@ def ask(watch, command):
     return json.loads(watch.run(f"autoosctl {command} --json"))
 
 
-def finish_campaign(watch, number):
-    status = ask(watch, "status")
-    if (status.get("campaign"), status["status"]) == (number, "finished"):
-        return
-    if status["status"] != "active":
+def finish_campaign(watch):
+    if ask(watch, "status")["status"] != "active":
         watch.run("systemctl start autoosd")
-    watch.wait_for(f"campaign {number} finished", patience=6 * HOURS)
+    watch.wait_for(r"campaign \d+ finished", patience=6 * HOURS)
     print(watch.run("autoosctl trials; autoosctl status"))
 
 
@@ -73,7 +70,8 @@ def check_the_installation(watch, plan, run_dir):
 
 
 def pass_the_drill_and_survive_a_hang(watch, plan, run_dir):
-    finish_campaign(watch, 1)
+    if ask(watch, "status")["status"] != "finished":
+        finish_campaign(watch)
     assert ask(watch, "status")["drill"]["stage"] == "passed"
     hung = ask(watch, "trials")["trials"][plan.hang - 1]
     # iTCO_wdt does not report what reset the machine, so only QEMU can say that it was the timer.
@@ -85,7 +83,9 @@ def pass_the_drill_and_survive_a_hang(watch, plan, run_dir):
 def judge_a_built_kernel(watch, plan, run_dir):
     settings = shlex.join([*BRIEF, *ONE_BUILD])
     watch.run(f"printf '%s\\n' {settings} >/etc/autoosd/conf.d/lab.toml")
-    finish_campaign(watch, 2)
+    status = ask(watch, "status")
+    if status["status"] != "finished" or not status["champion"]:
+        finish_campaign(watch)
     built = ask(watch, "trials")["trials"][-1]
     assert (built["outcome"], built["changes"][0]["knob"][:7]) == ("measured", "CONFIG_")
     assert built["confirmed"]
