@@ -54,7 +54,6 @@ def equip(tree, more="", unixbench_dir=None):
         shutil.copy(path, tree / "root")
     if unixbench_dir:
         shutil.copytree(unixbench_dir, tree / "opt/UnixBench")
-        install_packages(tree, "make -C /opt/UnixBench clean all")
 
 
 def equip_at_random(tree):
@@ -194,7 +193,7 @@ def summary(done):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--dir", type=Path, default=CACHE_DIR / "lab", help="the lab's files")
-    parser.add_argument("--unixbench", type=Path, help="UnixBench's source folder, which has `Run`")
+    parser.add_argument("--unixbench", type=Path, help="a built UnixBench: the folder with `Run`")
     parser.add_argument("--builds", type=int, default=6, choices=range(2, 7), help="of each search")
     parser.add_argument("--trials", type=int, default=10, help="of each search")
     parser.add_argument("--seeds", type=int, default=3, help="of the random search")
