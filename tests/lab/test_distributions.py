@@ -7,7 +7,6 @@ run that was interrupted goes on where it was, and one that has passed starts af
 import json
 import os
 import re
-import shlex
 import time
 
 import pytest
@@ -45,18 +44,15 @@ ANY_SHAPE = """
 """
 BOOT_FILES = "find /boot -type f ! -name grubenv -exec sha256sum {} + | sort"
 BRIEF = ["bench.screen = false", "campaign.correct = false"]  # each boot takes minutes
-ONE_BUILD = ["campaign.trials = 1", "campaign.sysctl = false", "campaign.cmdline = false"]
+# The candidate with boot parameters hangs, and the last one is built meanwhile.
+CAMPAIGNS = {
+    "lean": {"trials": 3, "hang": 2, "set": BRIEF},
+    "vendor": {"trials": 2, "hang": 1, "set": [*BRIEF, "campaign.sysctl = false"]},
+}
 
 
 def ask(watch, command):
     return json.loads(watch.run(f"autoosctl {command} --json"))
-
-
-def finish_campaign(watch):
-    if ask(watch, "status")["status"] != "active":
-        watch.run("systemctl start autoosd")
-    watch.wait_for(r"campaign \d+ finished", patience=6 * HOURS)
-    print(watch.run("autoosctl trials; autoosctl status"))
 
 
 def check_the_installation(watch, plan, run_dir):
@@ -69,9 +65,16 @@ def check_the_installation(watch, plan, run_dir):
     files.write_text(run_dir / "boot.sha256", watch.run(BOOT_FILES))
 
 
-def pass_the_drill_and_survive_a_hang(watch, plan, run_dir):
-    if ask(watch, "status")["status"] != "finished":
-        finish_campaign(watch)
+def run_the_campaign(watch, plan, run_dir):
+    status = ask(watch, "status")["status"]
+    if status not in ("active", "finished"):
+        watch.run("systemctl start autoosd")
+    if status != "finished":
+        watch.wait_for(r"campaign \d+ finished", patience=6 * HOURS)
+    print(watch.run("autoosctl trials; autoosctl status"))
+
+
+def check_the_drill_and_the_hang(watch, plan, run_dir):
     assert ask(watch, "status")["drill"]["stage"] == "passed"
     hung = ask(watch, "trials")["trials"][plan.hang - 1]
     # iTCO_wdt does not report what reset the machine, so only QEMU can say that it was the timer.
@@ -80,14 +83,10 @@ def pass_the_drill_and_survive_a_hang(watch, plan, run_dir):
     assert re.search(rf"(?s)trial {plan.hang}, [^\n]*jumping into the candidate.*WATCHDOG", log)
 
 
-def judge_a_built_kernel(watch, plan, run_dir):
-    settings = shlex.join([*BRIEF, *ONE_BUILD])
-    watch.run(f"printf '%s\\n' {settings} >/etc/autoosd/conf.d/lab.toml")
-    status = ask(watch, "status")
-    if status["status"] != "finished" or not status["champion"]:
-        finish_campaign(watch)
+def check_the_built_kernel(watch, plan, run_dir):
     built = ask(watch, "trials")["trials"][-1]
-    assert (built["outcome"], built["changes"][0]["knob"][:7]) == ("measured", "CONFIG_")
+    assert built["outcome"] == "measured"
+    assert any(change["knob"].startswith("CONFIG_") for change in built["changes"])
     assert built["confirmed"]
     assert built["against_stock"]["low"] > 1
 
@@ -105,7 +104,13 @@ def enter_the_champion(watch, plan, run_dir):
 
 # QEMU is killed after each of these lists.
 POWER_CYCLES = [
-    [check_the_installation, pass_the_drill_and_survive_a_hang, judge_a_built_kernel, promote_it],
+    [
+        check_the_installation,
+        run_the_campaign,
+        check_the_drill_and_the_hang,
+        check_the_built_kernel,
+        promote_it,
+    ],
     [enter_the_champion],
 ]
 
@@ -127,7 +132,7 @@ def power_cycle(lab, plan, steps):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("stock", ["lean", "vendor"])
+@pytest.mark.parametrize("stock", CAMPAIGNS)
 @pytest.mark.parametrize("board", SHAPES)
 def test_from_the_package_to_a_built_champion(board, stock, request):
     variable, config = f"AUTOOSD_TEST_{board.upper()}_CONFIG", None
@@ -139,12 +144,7 @@ def test_from_the_package_to_a_built_champion(board, stock, request):
         if (run_dir / "done").exists() or not (run_dir / "plan.json").exists():
             package = str(request.getfixturevalue("deb"))
             plan = Plan.chosen(
-                board=board,
-                vendor_config=config,
-                package=package,
-                trials=2,
-                hang=2,
-                set=BRIEF,
+                board=board, vendor_config=config, package=package, **CAMPAIGNS[stock]
             )
             plan.check()
             lab.prepare(plan, print)
