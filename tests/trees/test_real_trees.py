@@ -116,14 +116,17 @@ def test_any_documented_parameter_may_be_named(series):
     assert knobs.keys().isdisjoint(["cmdline:acpi", "cmdline:invented"])
 
 
+# Below four processors, the page tables share one lock.
+@pytest.mark.parametrize("processors", [2, 4])
 @pytest.mark.parametrize("series", SERIES)
-def test_debians_kernel_shrinks_to_four_processors_on_one_node(series):
-    known, here = Constraints(topology=Topology(processors=4, nodes=1)), context(series)
+def test_debians_kernel_shrinks_to_a_few_processors_on_one_node(series, processors):
+    known, here = Constraints(topology=Topology(processors=processors, nodes=1)), context(series)
     here = proposal.new_context(Settings(), here.config, here.resolver, {}, constraints=known)
     advised = CatalogAdvisor().advise(replace(here, first=False, stages=["kconfig"])).changes
     found = proposal.candidate(here, advised[:3])
     assert (found.refused, found.costs.defences, found.costs.unclassified) == ([], [], [])
-    assert (found.config["CONFIG_NR_CPUS"], found.config.get("CONFIG_NUMA", "n")) == ("4", "n")
+    assert int(found.config["CONFIG_NR_CPUS"]) == processors
+    assert found.config.get("CONFIG_NUMA", "n") == "n"
 
 
 @pytest.mark.parametrize("series", SERIES)
