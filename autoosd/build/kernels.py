@@ -235,7 +235,8 @@ def _make_initramfs(folder: Path, modules: Path) -> Path:
         argv = [*shell, folder / "config", release, initrd]
     scratch = modules / ".initramfs"
     if installation.has_selinux() and modules.exists():
-        # Both programs run depmod on a copy of the modules, which it may not read in /var/tmp.
+        # dracut and mkinitramfs run depmod on a copy of the modules. SELinux lets depmod read
+        # that copy under the modules' folder, and not under /var/tmp.
         scratch.mkdir(exist_ok=True)
         argv = ["env", f"TMPDIR={scratch}", *argv]
     try:

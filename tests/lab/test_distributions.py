@@ -44,7 +44,7 @@ ANY_SHAPE = """
 """
 BOOT_FILES = "find /boot -type f ! -name grubenv -exec sha256sum {} + | sort"
 BRIEF = ["bench.screen = false", "campaign.correct = false"]  # each boot takes minutes
-# The candidate with boot parameters hangs, and the last one is built meanwhile.
+# The trial of boot parameters hangs, while the builder makes the last trial's kernel.
 CAMPAIGNS = {
     "lean": {"trials": 3, "hang": 2, "set": BRIEF},
     "vendor": {"trials": 2, "hang": 1, "set": [*BRIEF, "campaign.sysctl = false"]},
