@@ -8,7 +8,7 @@ import statistics
 import sys
 
 from autoosd.cli.output import table
-from tests.simulation import UNSEEN, Machine, skewed
+from tests.simulation import MODELS, Machine
 
 
 def figures(model, runs):
@@ -36,10 +36,10 @@ def figures(model, runs):
 
 
 def main():
-    runs, models = int(sys.argv[1]) if sys.argv[1:] else 500, (skewed, *UNSEEN)
-    columns = [figures(model, runs) for model in models]
+    runs = int(sys.argv[1]) if sys.argv[1:] else 1000
+    columns = [figures(model, runs) for model in MODELS]
     rows = [[what, *(column[what] for column in columns)] for what in columns[0]]
-    print(table([["", *(model.__name__ for model in models)], *rows]))
+    print(table([["", *(model.__name__ for model in MODELS)], *rows]))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Trials on a made-up machine, judged by the real code.
 
 A model of noise yields each boot's log score, in units of the machine's noise. The thresholds in
-autoosd/bench were chosen with `skewed` alone, and the others test them.
+autoosd/bench were chosen with `skewed` and `normal`, and the others test them.
 """
 
 import itertools
@@ -55,7 +55,16 @@ def two_speeds(chance):
         yield chance.gauss(0, 0.5) - 2 * (chance.random() < 0.25)
 
 
-UNSEEN = (normal, heavy_tailed, wandering, two_speeds)
+def spells(chance):
+    """Quiet and noisy spells of about five boots each, as beside a busy neighbour."""
+    deviations = chance.sample([0.45, 1.34], 2)
+    while True:
+        yield chance.gauss(0, deviations[0])
+        if chance.random() < 0.2:
+            deviations.reverse()
+
+
+MODELS = (skewed, normal, heavy_tailed, wandering, two_speeds, spells)
 
 
 @dataclass

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from statistics import NormalDist
 
 from autoosd.bench.sample import Sample
+from autoosd.bench.student import HIGHEST_CONFIDENCE
 from autoosd.bench.verdict import Comparison, compare, reach
 
 _SCREENING_CONFIDENCE = 0.8
 SCREENING_BOOTS_KEPT = 2  # fewer than a verdict needs, since a screening proves nothing
 _FALSE_CHAMPIONS = 0.02  # the share of campaigns in which nothing helps that may crown a champion
-_HIGHEST_CONFIDENCE = 0.9999
 # A gain of so many margins is worth more boots, even if the noise hides it so far.
 _LARGE_GAIN_MARGINS = 2
 
@@ -65,7 +65,7 @@ def confidence_after(failed_confirmations: int) -> float:
     The k-th may err with 1 / (k (k + 1)) of the whole chance, and these fractions add up to 1.
     """
     k = failed_confirmations + 1
-    return min(1 - 2 * _FALSE_CHAMPIONS / (k * (k + 1)), _HIGHEST_CONFIDENCE)
+    return min(1 - 2 * _FALSE_CHAMPIONS / (k * (k + 1)), HIGHEST_CONFIDENCE)
 
 
 def looks(first: int, most: int) -> list[int]:
@@ -78,7 +78,7 @@ def looks(first: int, most: int) -> list[int]:
 
 def confidence_of_a_look(confidence: float, looks: int) -> float:
     """Return the confidence for each of several looks that have `confidence` together."""
-    return min(1 - (1 - confidence) / looks, _HIGHEST_CONFIDENCE)
+    return min(1 - (1 - confidence) / looks, HIGHEST_CONFIDENCE)
 
 
 def layout_luck(layout_percent: float, confidence: float) -> float:

@@ -1,7 +1,10 @@
 """Student's t distribution. SciPy is too large for a board, and only the tests use it."""
 
 import math
+from functools import lru_cache
 from statistics import NormalDist
+
+HIGHEST_CONFIDENCE = 0.9999
 
 
 def _central_probability(angle: float, freedom: float) -> float:
@@ -26,8 +29,9 @@ def _peak(freedom: float) -> float:
     )
 
 
+@lru_cache(maxsize=4096)  # a search for the boots needed asks for the same values again
 def critical_value(confidence: float, freedom: float) -> float:
-    """Return the t of a two-sided interval, for freedom >= 1 and confidence <= 0.9999."""
+    """Return the t of a two-sided interval, for freedom >= 1 and up to the highest confidence."""
     # The normal distribution's value is smaller. The density only falls, so Newton's steps climb
     # from there to the answer and never pass it.
     angle = math.atan(NormalDist().inv_cdf((1 + confidence) / 2) / math.sqrt(freedom))

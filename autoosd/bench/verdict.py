@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from autoosd.bench.sample import Sample
-from autoosd.bench.student import critical_value
+from autoosd.bench.student import HIGHEST_CONFIDENCE, critical_value
 from autoosd.schema import Model
 
 Verdict = Literal["better", "worse", "same", "unsure"]
@@ -19,8 +19,7 @@ _MOST_BOOTS = 1000
 _CONTROL_TOLERANCE = math.log(1.03)
 # A score may feel a change of the machine more than the control does, but not by more than this.
 _CONTROL_FACTOR = 3
-# A boot was disturbed if it lags the others by this many deviations, and by at least this much.
-_OUTLIER_DEVIATIONS, _OUTLIER_LAG = 4, 0.02
+_OUTLIER_LAG = 0.02  # a boot that lags the others by less was not disturbed
 _BOOTS_PER_OUTLIER = 8  # one more may be left out for so many
 _LEAST_BOOTS_FOR_DRIFT = 4  # of each kernel; with fewer, a slope costs more than it explains
 _NOTED_DRIFT = math.log(1.03)
@@ -141,18 +140,37 @@ class _Drift:
         return centre, _half_width(variance, freedom - 1, confidence)
 
 
-def _undisturbed(groups: Groups, least_kept: int) -> Groups:
-    """Drop each kernel's slowest boots, if they are far off. No accident makes a boot fast."""
+def _outlier_limit(rests: Sequence[Sequence[float]], peers: int, confidence: float) -> float:
+    """Return by how much noise alone may make the slowest of all boots lag its `peers`."""
+    others = sum(map(len, rests))
+    of_one_boot = min(1 - 2 * (1 - confidence) / (others + 1), HIGHEST_CONFIDENCE)
+    variance = (_pooled_deviation(rests) or 0) ** 2 * (1 + 1 / peers)
+    return max(_half_width(variance, others - len(rests), of_one_boot), _OUTLIER_LAG)
+
+
+def _undisturbed(groups: Groups, least_kept: int, confidence: float) -> Groups:
+    """Drop each kernel's slowest boots, if they are far off. No accident makes a boot fast.
+
+    This is Rosner's test for outliers, on one side. It has the verdict's own confidence, because
+    a boot that is dropped by mistake narrows the interval, and may prove a gain that is not there.
+    """
     boots, level = min(map(len, groups)), _Drift.of(groups).level
-    if (most := min(1 + boots // _BOOTS_PER_OUTLIER, boots - least_kept)) < 1:
-        return groups
-    ranked = [sorted(group, key=level) for group in groups]
-    rests = [[level(sample) for sample in group[most:]] for group in ranked]
-    limit = max(_OUTLIER_DEVIATIONS * (_pooled_deviation(rests) or 0), _OUTLIER_LAG)
-    return [
-        [*(s for s in group[:most] if statistics.fmean(rest) - level(s) <= limit), *group[most:]]
-        for group, rest in zip(ranked, rests, strict=True)
-    ]
+    most = min(1 + boots // _BOOTS_PER_OUTLIER, boots - least_kept)
+    ranked = [sorted(group, key=level, reverse=True) for group in groups]
+    rests = [[level(sample) for sample in group] for group in ranked]
+
+    def lag(levels: Sequence[float]) -> float:
+        return statistics.fmean(levels[:-1]) - levels[-1]
+
+    kept = groups
+    while open_rests := [r for r, g in zip(rests, groups, strict=True) if len(g) - len(r) < most]:
+        rest = max(open_rests, key=lag)
+        behind = lag(rest)
+        rest.pop()
+        # One slow boot can hide another, so a boot within the limit does not end the search.
+        if behind > _outlier_limit(rests, len(rest), confidence):
+            kept = [group[: len(left)] for group, left in zip(ranked, rests, strict=True)]
+    return kept
 
 
 def _control_shift(old: Sequence[Sample], new: Sequence[Sample]) -> float | None:
@@ -186,7 +204,7 @@ def compare(
     noisy, or if the machine itself differed between the kernels.
     A disturbed boot is left out only if `least_kept` boots of each kernel remain.
     """
-    groups, boots = _undisturbed([old, new], least_kept), min(len(old), len(new))
+    groups, boots = _undisturbed([old, new], least_kept, confidence), min(len(old), len(new))
     drift = _Drift.of(groups)
     centre, half = drift.log_ratio(groups, confidence)
     result = Comparison(verdict="unsure", ratio=math.exp(centre), confidence=confidence)

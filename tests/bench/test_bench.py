@@ -63,6 +63,24 @@ def test_one_disturbed_boot_is_left_out_and_two_are_not():
     assert (two.verdict, "slow boot" in two.note) == ("unsure", False)
 
 
+@pytest.mark.parametrize("count", [5, 8, 24])
+def test_noise_alone_seldom_has_a_boot_left_out(count):
+    chance = random.Random(count)
+
+    def noisy():
+        return boots([chance.lognormvariate(0, 0.03) for _ in range(count)])
+
+    notes = [compare(noisy(), noisy(), 1, confidence=0.996).note for _ in range(200)]
+    assert sum("left out" in note for note in notes) <= 5
+
+
+def test_a_slow_boot_does_not_hide_another():
+    old = boots([100, 100.5, 99.5, 100.2, 99.8, 100.1, 99.9, 100.3])
+    new = boots([103, 103.5, 102.5, 103.2, 102.8, 103.1, 91, 90])
+    comparison = compare(old, new, 1, confidence=0.996)
+    assert (comparison.verdict, comparison.note[:21]) == ("better", "2 unusually slow boot")
+
+
 def test_a_drift_that_outweighs_the_difference_is_taken_out_and_named():
     def sliding(level, turns):
         return [Sample(score=level * 0.99**t * (1 + t % 3 / 1000), turn=t) for t in turns]
