@@ -8,27 +8,30 @@ are kept under the lab's folder, and an interrupted one goes on.
 
 import argparse
 import json
-import re
-import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from autoosd.bench import unixbench
 from autoosd.bench.sample import Sample
 from autoosd.bench.verdict import compare
 from autoosd.cli.output import table
-from autoosd.host import files
 from autoosd.lab.disk import install_packages
 from autoosd.lab.lab import Lab, check_host
 from autoosd.lab.plan import Plan
-from autoosd.lab.rig import Watch
 from autoosd.search.champion import champion, ratio_of, succession
 from autoosd.settings import CACHE_DIR
 from autoosd.trial.records import Trial, hours_of
 from benchmarks.against_tuned import PROFILES
-from benchmarks.running import exit_with, kept, say
+from benchmarks.arms import (
+    add_unixbench,
+    builds,
+    campaign,
+    enter_champion,
+    run_board,
+    unixbench_samples,
+)
+from benchmarks.running import exit_with, kept
 
 HERE = Path(__file__).parent
 SITE = "usr/lib/python3/dist-packages"
@@ -36,16 +39,7 @@ INSTALL = """
 apt-get -qq install --no-install-recommends nginx-light wrk linux-perf {}
 systemctl disable nginx {}
 """
-DUMP = """
-import json
-from autoosd.settings import STATE_DIR
-from autoosd.trial.store import Store
-store = Store(STATE_DIR)
-print(json.dumps([trial.dump() for trial in store.trials(store.campaign())]))
-"""
-ENDED = r"^campaign \d+ (finished|failed)"
-READY = "systemctl is-system-running --wait || true"
-NGINX_RUNS, HOURS = 3, 3600
+NGINX_RUNS = 3
 
 
 def equip(tree, more="", unixbench_dir=None):
@@ -53,7 +47,7 @@ def equip(tree, more="", unixbench_dir=None):
     for path in (HERE / "recipe.fragment", HERE.parent / "examples/nginx.toml"):
         shutil.copy(path, tree / "root")
     if unixbench_dir:
-        shutil.copytree(unixbench_dir, tree / "opt/UnixBench")
+        add_unixbench(tree, unixbench_dir)
 
 
 def equip_at_random(tree):
@@ -63,65 +57,30 @@ def equip_at_random(tree):
         advisor.write("import random_advice\n")
 
 
-def campaign(start, watch, folder):
-    """The trials of the campaign that the script starts, or has started in an earlier run."""
-    began = folder / "began"
-    if not began.exists():
-        watch.run(f"{READY}\n{start}")
-        began.touch()
-    if json.loads(watch.run("autoosctl status --json"))["status"] in ("active", "none"):
-        while not re.search(ENDED, watch.next_line(patience=4 * HOURS)):
-            pass
-    page = watch.run("cat $(autoosctl report --out /run/report.html)")
-    files.write_text(folder / "report.html", page)
-    return json.loads(watch.run(f"python3 -c {shlex.quote(DUMP)}"))
-
-
 def score(watch, *words):
     return json.loads(watch.run(f"autoosctl {' '.join(words)} --json"))["score"]
 
 
 def other_suites(watch):
-    """The running kernel's scores. UnixBench makes one pass, as counted runs hardly vary."""
     nginx = [score(watch, "--settings /root/nginx.toml bench") for _ in range(NGINX_RUNS)]
-    script = "cd /opt/UnixBench || exit 0; MAKE=true perl ./Run -q -c 1 -i 1"
-    printed = watch.guest.run("sh", "-c", script, patience=4 * HOURS).output
-    return {"nginx": nginx, "UnixBench": [s.score for s in unixbench.parse(printed).samples]}
+    return {"nginx": nginx, "UnixBench": [sample.score for sample in unixbench_samples(watch)]}
 
 
 def champion_and_stock(watch, folder):
     """The very kernel that the campaign crowned, on suites that it was not tuned or trained for."""
-    watch.run(f"{READY}; autoosctl rollback || true")
-    stock = other_suites(watch)
-    watch.run("autoosctl promote --approve; reboot_soon")
-    watch.wait_for("the champion is running", patience=HOURS)
+    stock = kept(folder / "stock.json", other_suites, watch)
+    enter_champion(watch)
     return {"stock": stock, "champion": other_suites(watch)}
 
 
 def tuned_profiles(watch, folder):
-    watch.run(f"{READY}; systemctl start tuned; tuned-adm off")
+    watch.run("systemctl start tuned; tuned-adm off")
     scores = {"stock": score(watch, "bench")}
     for name in PROFILES:
         watch.run(f"tuned-adm profile {name}")
         scores[name] = score(watch, "bench")
     watch.run("tuned-adm off")
     return scores
-
-
-def run_board(lab, plan, customise, arms):
-    folder = lab.run_dir(plan.board)
-
-    def run_arm(name):
-        say(f"follow it in {folder / 'watch.log'}")
-        with lab.powered(plan, lambda line: None) as guest:
-            result = arms[name](Watch(guest, folder / "watch.log"), folder)
-            guest.power_off()
-        return result
-
-    with lab.in_use(plan.board):
-        if not (folder / "plan.json").exists():
-            lab.prepare(plan, say, customise)
-        return {name: kept(folder / f"{name}.json", run_arm, name) for name in arms}
 
 
 def boards(arguments):
@@ -142,11 +101,6 @@ def boards(arguments):
 
 def ratio(old, new):
     return compare(old, new, margin_percent=1).in_percent if old and new else "not measured"
-
-
-def builds(trials):
-    configs = {c for t in trials for c in (t.experiment.config, t.experiment.baseline) if c}
-    return len(configs) + sum(boot.phase == "trained" for t in trials for boot in t.boots)
 
 
 def row(name, trials):

@@ -25,6 +25,7 @@ _NATIVE = (
 _FOREIGN = (
     *("base-files", "base-passwd", "bash", "dash", "coreutils", "findutils", "grep", "sed"),
     *("libc-bin", "mount", "util-linux", "linux-source-6.12", *_SYSTEM, *_LIBRARIES),
+    *("gzip", "perl"),  # for /proc/config.gz, and for UnixBench
 )
 _UEFI = (
     *_SYSTEM,

@@ -1,0 +1,99 @@
+"""The AutoOS paper's table: UnixBench on a vendor's config, on the published one, and on autoosd's.
+
+CONFIGS holds SYSTEM.vendor.config and SYSTEM.autoos.config, as the paper's authors published them.
+Each is the stock config of a lean board, so each gets the virtual devices, kexec and no modules.
+autoosd tunes the vendor's for the quick suite, and never sees UnixBench. A run can be resumed.
+
+    sudo .venv/bin/python -m benchmarks.paper CONFIGS SYSTEM UNIXBENCH
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+from autoosd.build.kconfig import config as configs
+from autoosd.build.kconfig.defences import Defences
+from autoosd.cli.output import table
+from autoosd.lab.lab import Lab, check_host
+from autoosd.lab.plan import Plan
+from autoosd.search.champion import champion
+from autoosd.settings import CACHE_DIR
+from autoosd.trial.records import Trial, hours_of
+from benchmarks import arms
+from benchmarks.running import exit_with
+
+SYSTEMS = {
+    "polyos-riscv64": "riscv64",
+    "fedora-riscv64": "riscv64",
+    "ubuntu-22.04-x86_64": "x86_64",
+}
+# The lean board changes these defaults, to keep its tests short.
+DEFAULTS = {"build.keep": "[]", "campaign.pgo": "true"}
+
+
+def measure(watch, folder):
+    """The running kernel's UnixBench, and its config."""
+    (sample,) = arms.unixbench_samples(watch)
+    return {"unixbench": sample.dump(), "config": watch.run("zcat /proc/config.gz")}
+
+
+def measure_champion(watch, folder):
+    arms.enter_champion(watch)
+    return measure(watch, folder)
+
+
+def run(arguments):
+    """The result of each arm."""
+    system, arch = arguments.system, SYSTEMS[arguments.system]
+    given = dict(map(str.strip, line.split("=", 1)) for line in arguments.set)
+    lines = [f"{name} = {value}" for name, value in (DEFAULTS | given).items()]
+    search = partial(arms.campaign, "systemctl start autoosd")
+    boards = {
+        "vendor": {"vendor": measure, "campaign": search, "autoosd": measure_champion},
+        "autoos": {"published": measure},
+    }
+    done = {}
+    for name, board_arms in boards.items():
+        config = str(arguments.configs / f"{system}.{name}.config")
+        plan = Plan(
+            board="lean", arch=arch, vendor_config=config, trials=arguments.trials, set=lines
+        )
+        plan.check()
+        lab = Lab(arguments.dir, f"paper-{system}-{name}", arch)
+        equip = partial(arms.add_unixbench, built=arguments.unixbench)
+        done |= arms.run_board(lab, plan, equip, board_arms)
+    return done
+
+
+def summary(done):
+    trials = [Trial.load(trial) for trial in done["campaign"]]
+    vendor, published = (configs.parse(done[n]["config"], n) for n in ("vendor", "published"))
+    lowered = {
+        "vendor": [],
+        "published": [change.knob for change in Defences(vendor).lost_in(published)],
+        "autoosd": champion(trials).experiment.costs.defences,
+    }
+    costs = {"autoosd": [f"{hours_of(trials):.1f}", arms.builds(trials)]}
+    rows = [["CONFIG", "UNIXBENCH", "GAIN", "HOURS", "BUILDS", "DEFENCES LOWERED"]]
+    for name, defences in lowered.items():
+        old, new = (done[each]["unixbench"]["score"] for each in ("vendor", name))
+        cost = costs.get(name, "--")
+        rows.append([name, f"{new:.1f}", f"{new / old - 1:+.1%}", *cost, " ".join(defences) or "-"])
+    return f"{table(rows)}\nScores count instructions in QEMU, and hours are the guest's."
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("configs", type=Path, help="the folder with the paper's configs")
+    parser.add_argument("system", choices=SYSTEMS)
+    parser.add_argument("unixbench", type=Path, help="a UnixBench that is built for the system")
+    parser.add_argument("--dir", type=Path, default=CACHE_DIR / "lab", help="the lab's files")
+    parser.add_argument("--trials", type=int, default=10, help="of autoosd's campaign")
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
+    arguments = parser.parse_args()
+    check_host(SYSTEMS[arguments.system])
+    print(summary(run(arguments)))
+
+
+if __name__ == "__main__":
+    exit_with(main)
