@@ -22,7 +22,6 @@ store = Store(STATE_DIR)
 print(json.dumps([trial.dump() for trial in store.trials(store.campaign())]))
 """
 ENDED = r"^campaign \d+ (finished|failed)"
-READY = "systemctl is-system-running --wait || true"
 HOURS = 3600
 
 
@@ -34,7 +33,7 @@ def run_board(lab, plan, customise, arms):
         say(f"follow it in {folder / 'watch.log'}")
         with lab.powered(plan, lambda line: None) as guest:
             watch = Watch(guest, folder / "watch.log")
-            guest.run("sh", "-c", READY, patience=HOURS)
+            guest.run("systemctl", "is-system-running", "--wait", patience=HOURS)
             result = arms[name](watch, folder)
             guest.power_off()
         return result
@@ -60,12 +59,9 @@ def campaign(start, watch, folder):
 
 
 def enter_champion(watch):
-    """Promote the champion and boot into it, unless an interrupted run has done so."""
+    """Promote the champion and boot into it, unless an interrupted run has promoted it."""
     if not json.loads(watch.run("autoosctl status --json"))["promoted"]:
-        watch.run("autoosctl promote --approve")
-    while json.loads(watch.run("autoosctl status --json"))["status"] == "active":
-        watch.wait_for(ENDED, patience=4 * HOURS)  # its completion
-    watch.run("reboot_soon")
+        watch.run("autoosctl promote --approve; reboot_soon")
     watch.wait_for("the champion is running", patience=HOURS)
 
 
@@ -74,7 +70,7 @@ def add_unixbench(tree, built):
 
 
 def unixbench_samples(watch):
-    """One pass on the running kernel, as counted runs hardly vary. None without UnixBench."""
+    """One pass on the running kernel, as counted runs hardly vary. Empty without UnixBench."""
     script = "cd /opt/UnixBench || exit 0; MAKE=true perl ./Run -q -c 1 -i 1"
     completed = watch.guest.run("sh", "-c", script, patience=4 * HOURS)
     if completed.status:

@@ -27,8 +27,12 @@ SYSTEMS = {
     "fedora-riscv64": "riscv64",
     "ubuntu-22.04-x86_64": "x86_64",
 }
-# The lean board changes these defaults, to keep its tests short.
-DEFAULTS = {"build.keep": "[]", "campaign.pgo": "true"}
+SETTINGS = {
+    # The lean board changes these two defaults, to keep its tests short.
+    "build.keep": "[]",
+    "campaign.pgo": "true",
+    "champion.modules": '"in use"',  # the kernel that was measured is promoted
+}
 
 
 def measure(watch, folder):
@@ -46,7 +50,7 @@ def run(arguments):
     """The result of each arm."""
     system, arch = arguments.system, SYSTEMS[arguments.system]
     given = dict(map(str.strip, line.split("=", 1)) for line in arguments.set)
-    lines = [f"{name} = {value}" for name, value in (DEFAULTS | given).items()]
+    lines = [f"{name} = {value}" for name, value in (SETTINGS | given).items()]
     search = partial(arms.campaign, "systemctl start autoosd")
     boards = {
         "vendor": {"vendor": measure, "campaign": search, "autoosd": measure_champion},
