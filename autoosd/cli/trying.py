@@ -45,7 +45,7 @@ def given_changes(
     if odd := next((word for word in words if not cmdline.is_plain(word)), None):
         raise InputError(
             f"{odd!r} is no plain boot parameter",
-            "a value may have only letters, digits and _.,:-, so no path can be given",
+            "write NAME or NAME=VALUE, in letters, digits and _.,:-; a path or runlevel is refused",
         )
     assignments = [f"cmdline:{word}" for word in words]
     symbols = configs.read(arguments.fragment) if arguments.fragment else {}

@@ -7,7 +7,8 @@ from autoosd.errors import AutoosdError
 
 # Double quotes protect spaces, and an unclosed one runs to the end.
 _WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+', re.ASCII)
-_PLAIN_PARAMETER = re.compile(r"[A-Za-z][\w.-]*(=[\w.,:-]+)?", re.ASCII)
+# Only a module's name may start with a digit, as in 8250.nr_uarts. To init, a number is a runlevel.
+_PLAIN_PARAMETER = re.compile(r"(\d[\w-]*\.)?[A-Za-z][\w.-]*(=[\w.,:-]+)?", re.ASCII)
 
 
 def _sections(cmdline: str) -> tuple[list[str], list[str]]:

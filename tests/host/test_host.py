@@ -33,6 +33,11 @@ def test_only_plain_parameters_are_added(word):
         cmdline.extend("ro", [word], 2047)
 
 
+def test_a_module_may_start_with_a_digit_and_a_runlevel_may_not_be_given():
+    words = ["8250.nr_uarts=1", "3w-9xxx.use_msi=1", "6", "1.", "3=3"]
+    assert list(filter(cmdline.is_plain, words)) == words[:2]
+
+
 def test_a_command_line_that_the_kernel_would_cut_is_refused():
     with pytest.raises(AutoosdError, match="longer than 9 bytes"):
         cmdline.extend("ro", ["nonce=1"], 9)
