@@ -28,6 +28,10 @@ def campaign(watch, number, script):
     return [trial for trial in trials if trial["campaign"] == number]
 
 
+def has_psi(trial):
+    return any(change["knob"] == "cmdline:psi" for change in trial["changes"])
+
+
 @pytest.mark.long
 def test_a_champion_is_trimmed_a_guard_holds_and_boots_are_timed(lab):
     plan = Plan.chosen(full=False, set=["campaign.trim_trials = 2"])
@@ -38,11 +42,14 @@ def test_a_champion_is_trimmed_a_guard_holds_and_boots_are_timed(lab):
         champion = json.loads(watch.run("autoosctl status --json"))["champion"]
         (guarded,) = campaign(watch, 2, GUARDED)
         (timed,) = campaign(watch, 3, BOOT_TIME)
-        shown = watch.run(f"autoosctl show {timed['id']}")
+        boots = json.loads(watch.run(f"autoosctl show {timed['id']} --json"))["boots"]
     assert [trim["purpose"] for trim in trims] == ["trim", "trim"]
-    kept = {change["knob"] for change in champion["changes"]}
-    assert "cmdline:psi" in kept
-    assert len(kept) < len(found["changes"])
+    # Of the catalog's boot parameters, psi=0 alone has a gain that three boots can show.
+    assert [trim["verdict"] == "better" for trim in trims] == [has_psi(trim) for trim in trims]
+    assert sum(len(trim["changes"]) for trim in trims) == len(found["changes"])
+    assert has_psi(champion)
     assert guarded["verdict"] == "better"
     assert guarded["broken_guards"][0].startswith("kernel_memory_mib went from")
-    assert (timed["confirmed"], "boot_seconds" in shown) == (True, True)
+    assert timed["confirmed"]
+    seconds = [boot["sample"]["metrics"]["boot_seconds"] for boot in boots]
+    assert [1 / boot["sample"]["score"] for boot in boots] == pytest.approx(seconds)
