@@ -116,7 +116,8 @@ def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign
         campaign.setup = setup.but(
             lost_defences=traps.lost_defences(stock, builder.resolve(sanitize(stock))),
             can_train=_can_train(settings, request, builder, config),
-            wanted_modules=sorted({*wanted, *request.modules}),
+            # A trial of a config with no modules is whole, and so must be what is built ahead.
+            wanted_modules=sorted({*wanted, *request.modules}) if "m" in stock.values() else None,
             drivers=drivers,
             keep=keep | live.reasons(in_use, drivers),
         )

@@ -205,6 +205,10 @@ def test_a_new_campaign_has_an_uncut_baseline(builder, source, tmp_path, monkeyp
         tables["build"]["modules"] = ["usb-storag"]
         with pytest.raises(InputError, match="no module usb-storag;"):
             opening.new_campaign(store, Settings.load(tables), Request())
+        (tmp_path / "stock").write_text("CONFIG_MODULES=y\nCONFIG_NIC=y\n")
+        tables["build"]["modules"] = []
+        built_in = opening.new_campaign(store, Settings.load(tables), Request())
+    assert built_in.setup.wanted_modules is None  # as its trials ask for
     alone, leased = alone.setup, leased.setup
     assert alone.modules == leased.modules == ["nic", "usb_storage"]
     assert {*alone.modules, "seen_once"} <= set(alone.wanted_modules)
