@@ -70,7 +70,7 @@ def add_unixbench(tree, built):
 
 
 def unixbench_samples(watch):
-    """One pass on the running kernel, as counted runs hardly vary. Empty without UnixBench."""
+    """Run UnixBench once, if the guest has it. Counted instructions hardly vary between runs."""
     script = "cd /opt/UnixBench || exit 0; MAKE=true perl ./Run -q -c 1 -i 1"
     completed = watch.guest.run("sh", "-c", script, patience=4 * HOURS)
     if completed.status:
