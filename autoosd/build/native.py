@@ -127,9 +127,15 @@ class NativeBuilder:
     def _image_key(self, config: Config) -> str:
         return _digest(BuildSpec(self.toolchain(), sanitize(config)).key, self._flavour)
 
+    def _requested(self, config: Config, modules: Modules) -> Modules:
+        """Return the modules to build. A config that has none gives a whole kernel for any list."""
+        has_modules = modules is not None and "m" in self.resolve(sanitize(config)).values()
+        return modules if has_modules else None
+
     def build_key(self, config: Config, modules: Modules = None) -> str:
         """Return the name of a bundle in the cache."""
-        return _digest(self._image_key(config), __version__, bundle.render_request(modules))
+        request = bundle.render_request(self._requested(config, modules))
+        return _digest(self._image_key(config), __version__, request)
 
     def resolve(self, config: Config) -> Config:
         return configs.parse(self.config_file(config), "the resolved config")
@@ -257,7 +263,7 @@ class NativeBuilder:
                 self.check_can_compile(sanitize(config))
                 self._forget_old_builds(path.parent)
                 files.require_space(self._cache_dir, BUILD_SPACE_MIB)
-                self._compile(sanitize(config), modules, path, progress)
+                self._compile(sanitize(config), self._requested(config, modules), path, progress)
         return path
 
     def package(self, config: Config, format: str, progress: Progress, out: Path) -> list[Path]:

@@ -116,8 +116,7 @@ def new_campaign(store: Store, settings: Settings, request: Request) -> Campaign
         campaign.setup = setup.but(
             lost_defences=traps.lost_defences(stock, builder.resolve(sanitize(stock))),
             can_train=_can_train(settings, request, builder, config),
-            # With no modules in the config, trials ask for None. Builds made ahead must match.
-            wanted_modules=sorted({*wanted, *request.modules}) if "m" in stock.values() else None,
+            wanted_modules=sorted({*wanted, *request.modules}),
             drivers=drivers,
             keep=keep | live.reasons(in_use, drivers),
         )

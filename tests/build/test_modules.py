@@ -67,6 +67,12 @@ def test_only_the_modules_that_were_asked_for_are_built(built):
     assert built({"nic"}) == (["nic"], ["nic.ko"])
 
 
+def test_a_config_without_modules_is_built_once_for_any_list(builder):
+    built_in = STOCK | {"CONFIG_NIC": "y", "CONFIG_TAPE": "n"}
+    assert builder.build(built_in, quietly, {"nic"}) == builder.build(built_in, quietly)
+    assert builder.build(STOCK, quietly, {"nic"}) != builder.build(STOCK, quietly)
+
+
 def test_named_dependencies_take_one_call(built, source):
     (source / "nic.c").write_text(CALLS_TAPE)
     (source / "tape.c").write_text("int rewind_tape(void) { return 0; }")
@@ -205,10 +211,6 @@ def test_a_new_campaign_has_an_uncut_baseline(builder, source, tmp_path, monkeyp
         tables["build"]["modules"] = ["usb-storag"]
         with pytest.raises(InputError, match="no module usb-storag;"):
             opening.new_campaign(store, Settings.load(tables), Request())
-        (tmp_path / "stock").write_text("CONFIG_MODULES=y\nCONFIG_NIC=y\n")
-        tables["build"]["modules"] = []
-        built_in = opening.new_campaign(store, Settings.load(tables), Request())
-    assert built_in.setup.wanted_modules is None  # as its trials ask for
     alone, leased = alone.setup, leased.setup
     assert alone.modules == leased.modules == ["nic", "usb_storage"]
     assert {*alone.modules, "seen_once"} <= set(alone.wanted_modules)
