@@ -140,12 +140,15 @@ class _Drift:
         return centre, _half_width(variance, freedom - 1, confidence)
 
 
-def _outlier_limit(rests: Sequence[Sequence[float]], peers: int, confidence: float) -> float:
-    """Return by how much noise alone may make the slowest of all boots lag its `peers`."""
-    others = sum(map(len, rests))
+def _outlier_limit(remaining: Sequence[Sequence[float]], peers: int, confidence: float) -> float:
+    """Return by how much noise alone may make the slowest of all boots lag its `peers`.
+
+    `remaining` has each kernel's log scores without that boot.
+    """
+    others = sum(map(len, remaining))
     of_one_boot = min(1 - 2 * (1 - confidence) / (others + 1), HIGHEST_CONFIDENCE)
-    variance = (_pooled_deviation(rests) or 0) ** 2 * (1 + 1 / peers)
-    return max(_half_width(variance, others - len(rests), of_one_boot), _OUTLIER_LAG)
+    variance = (_pooled_deviation(remaining) or 0) ** 2 * (1 + 1 / peers)
+    return max(_half_width(variance, others - len(remaining), of_one_boot), _OUTLIER_LAG)
 
 
 def _undisturbed(groups: Groups, least_kept: int, confidence: float) -> Groups:
@@ -157,19 +160,23 @@ def _undisturbed(groups: Groups, least_kept: int, confidence: float) -> Groups:
     boots, level = min(map(len, groups)), _Drift.of(groups).level
     most = min(1 + boots // _BOOTS_PER_OUTLIER, boots - least_kept)
     ranked = [sorted(group, key=level, reverse=True) for group in groups]
-    rests = [[level(sample) for sample in group] for group in ranked]
+    remaining = [[level(sample) for sample in group] for group in ranked]
 
     def lag(levels: Sequence[float]) -> float:
         return statistics.fmean(levels[:-1]) - levels[-1]
 
+    def may_lose_a_boot() -> list[list[float]]:
+        pairs = zip(remaining, groups, strict=True)
+        return [levels for levels, group in pairs if len(group) - len(levels) < most]
+
     kept = groups
-    while open_rests := [r for r, g in zip(rests, groups, strict=True) if len(g) - len(r) < most]:
-        rest = max(open_rests, key=lag)
-        behind = lag(rest)
-        rest.pop()
+    while candidates := may_lose_a_boot():
+        levels = max(candidates, key=lag)
+        behind = lag(levels)
+        levels.pop()
         # One slow boot can hide another, so a boot within the limit does not end the search.
-        if behind > _outlier_limit(rests, len(rest), confidence):
-            kept = [group[: len(left)] for group, left in zip(ranked, rests, strict=True)]
+        if behind > _outlier_limit(remaining, len(levels), confidence):
+            kept = [group[: len(left)] for group, left in zip(ranked, remaining, strict=True)]
     return kept
 
 
