@@ -49,8 +49,9 @@ def measure_champion(watch, folder):
 def run(arguments):
     """The result of each arm."""
     system, arch = arguments.system, SYSTEMS[arguments.system]
-    given = dict(map(str.strip, line.split("=", 1)) for line in arguments.set)
-    lines = [f"{name} = {value}" for name, value in (SETTINGS | given).items()]
+    given = {line.partition("=")[0].strip() for line in arguments.set}
+    lines = [f"{name} = {value}" for name, value in SETTINGS.items() if name not in given]
+    lines += arguments.set
     search = partial(arms.campaign, "systemctl start autoosd")
     boards = {
         "vendor": {"vendor": measure, "campaign": search, "autoosd": measure_champion},
