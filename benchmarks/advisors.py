@@ -31,7 +31,7 @@ from autoosd.lab.rig import Watch
 from autoosd.search.champion import champion, ratio_of
 from autoosd.settings import CACHE_DIR
 from autoosd.trial.records import Trial
-from benchmarks import headline
+from benchmarks import arms, headline
 from benchmarks.drilled import drilled_board
 from benchmarks.relay import Relay, store
 from benchmarks.running import exit_with, kept, say
@@ -88,11 +88,12 @@ def run_arm(arguments, lab, workload, arm):
         say(f"follow it in {logs / 'watch.log'}")
         for name, text in settings_files(plan).items():
             watch.run(f"printf %s {shlex.quote(text)} >/etc/autoosd/{name}")
-        watch.run(f"{headline.READY}\n{WORKLOADS[workload]}\nsystemctl start autoosd")
+        arms.wait_until_booted(guest)
+        watch.run(f"{WORKLOADS[workload]}\nsystemctl start autoosd")
         watch.wait_for(r"^campaign \d+ (finished|failed|paused)", patience=4 * 3600)
         trials, exchanges = (
             json.loads(watch.run(f"python3 -c {shlex.quote(script)}"))
-            for script in (headline.DUMP, EXCHANGES)
+            for script in (arms.DUMP, EXCHANGES)
         )
         status = json.loads(watch.run("autoosctl status --json"))["status"]
         guest.power_off()

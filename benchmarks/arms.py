@@ -25,6 +25,10 @@ ENDED = r"^campaign \d+ (finished|failed)"
 HOURS = 3600
 
 
+def wait_until_booted(guest):
+    guest.run("systemctl", "is-system-running", "--wait", patience=HOURS)
+
+
 def run_board(lab, plan, customise, arms):
     """The result of each arm, by its name. The board is made first, unless it is there."""
     folder = lab.run_dir(plan.board)
@@ -33,7 +37,7 @@ def run_board(lab, plan, customise, arms):
         say(f"follow it in {folder / 'watch.log'}")
         with lab.powered(plan, lambda line: None) as guest:
             watch = Watch(guest, folder / "watch.log")
-            guest.run("systemctl", "is-system-running", "--wait", patience=HOURS)
+            wait_until_booted(guest)
             result = arms[name](watch, folder)
             guest.power_off()
         return result

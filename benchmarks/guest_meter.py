@@ -53,11 +53,12 @@ class Meter:
         return spec
 
 
-@atexit.register
 def write_note():
     with Path("/root/meter.jsonl").open("a") as file:
         print(json.dumps(note | {"seconds": spent() - note["aside"]}), file=file)
 
 
-sys.meta_path.insert(0, Meter())
-runpy.run_module("autoosd", run_name="__main__")
+if __name__ == "__main__":
+    atexit.register(write_note)
+    sys.meta_path.insert(0, Meter())
+    runpy.run_module("autoosd", run_name="__main__")
