@@ -31,7 +31,7 @@ from benchmarks.arms import (
     run_board,
     unixbench_samples,
 )
-from benchmarks.running import exit_with, kept
+from benchmarks.running import exit_with
 
 HERE = Path(__file__).parent
 SITE = "usr/lib/python3/dist-packages"
@@ -61,16 +61,15 @@ def score(watch, *words):
     return json.loads(watch.run(f"autoosctl {' '.join(words)} --json"))["score"]
 
 
-def other_suites(watch):
+def other_suites(watch, folder):
+    """The running kernel's scores on the suites that nothing is tuned or trained for."""
     nginx = [score(watch, "--settings /root/nginx.toml bench") for _ in range(NGINX_RUNS)]
     return {"nginx": nginx, "UnixBench": [sample.score for sample in unixbench_samples(watch)]}
 
 
-def champion_and_stock(watch, folder):
-    """The very kernel that the campaign crowned, on suites that it was not tuned or trained for."""
-    stock = kept(folder / "stock.json", other_suites, watch)
+def other_suites_of_champion(watch, folder):
     enter_champion(watch)
-    return {"stock": stock, "champion": other_suites(watch)}
+    return other_suites(watch, folder)
 
 
 def tuned_profiles(watch, folder):
@@ -86,13 +85,12 @@ def tuned_profiles(watch, folder):
 def boards(arguments):
     """Each board's plan, what it gets on its disk, and its arms in order."""
     lines = [f"campaign.builds = {arguments.builds}"]
-    plan, search = (
-        Plan(trials=arguments.trials, set=lines),
-        partial(campaign, "systemctl start autoosd"),
-    )
+    plan = Plan(trials=arguments.trials, set=lines)
+    search = partial(campaign, "systemctl start autoosd")
     recipe = partial(campaign, "autoosctl try --yes --fragment /root/recipe.fragment")
-    own = {"autoosd": search, "suites": champion_and_stock}
-    yield "autoosd", plan, partial(equip, unixbench_dir=arguments.unixbench), own
+    with_suites = partial(equip, unixbench_dir=arguments.unixbench)
+    yield "autoosd", plan, with_suites, {"autoosd": search, "champion": other_suites_of_champion}
+    yield "stock", plan, with_suites, {"stock": other_suites}
     yield "fixed", plan, partial(equip, more="tuned"), {"tuned": tuned_profiles, "recipe": recipe}
     for seed in range(arguments.seeds):
         unguided = plan.but(seed=100 * seed, set=[*lines, "campaign.pgo = false"])
@@ -125,7 +123,7 @@ def progress(trials):
 
 
 def summary(done):
-    suites, tuned = done.pop("suites"), done.pop("tuned", None)
+    on_stock, on_champion, tuned = done.pop("stock"), done.pop("champion"), done.pop("tuned", None)
     searches = {name: [Trial.load(trial) for trial in trials] for name, trials in done.items()}
     built = next(trial for trial in searches["autoosd"] if trial.samples("baseline"))
     rebuilt = ratio(built.samples("stock"), built.samples("baseline"))
@@ -138,8 +136,8 @@ def summary(done):
         best = max(PROFILES, key=tuned.get)
         rows.append([f"tuned's {best}", f"{tuned[best] / tuned['stock'] - 1:+.1%}", *"-----"])
     lines = [table(rows), "", progress(searches["autoosd"]), ""]
-    for name, scores in suites["champion"].items():
-        old, new = ([Sample(score=s) for s in each] for each in (suites["stock"][name], scores))
+    for name, scores in on_champion.items():
+        old, new = ([Sample(score=s) for s in each] for each in (on_stock[name], scores))
         lines.append(f"autoosd's champion on {name}: {ratio(old, new)}")
     return "\n".join([*lines, "Intervals are at 95%. Scores count instructions in QEMU."])
 
@@ -151,11 +149,11 @@ def main():
     parser.add_argument("--builds", type=int, default=6, choices=range(2, 7), help="of each search")
     parser.add_argument("--trials", type=int, default=10, help="of each search")
     parser.add_argument("--seeds", type=int, default=3, help="of the random search")
-    parser.add_argument("--alone", action="store_true", help="run only autoosd's own arms")
+    parser.add_argument("--alone", action="store_true", help="run only autoosd and stock")
     arguments = parser.parse_args()
     check_host()
     prefix = f"headline-{arguments.builds}-{arguments.trials}"
-    chosen = list(boards(arguments))[: 1 if arguments.alone else None]
+    chosen = list(boards(arguments))[: 2 if arguments.alone else None]
     with ThreadPoolExecutor(2) as pool:
         runs = [
             pool.submit(run_board, Lab(arguments.dir, f"{prefix}-{name}"), *rest)
