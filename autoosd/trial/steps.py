@@ -26,6 +26,8 @@ from autoosd.trial.records import Boot, Campaign, Trial
 from autoosd.trial.store import Store
 
 _CHANGED = ("candidate", "training")  # the kernels that get the trial's changes
+# Its counters make a training kernel's image half as large again, and its boot twice as long.
+_TRAINING_SLOWDOWN = 3
 _LONGEST_JUMP = 3600.0  # more is a clock that was set, or a machine that was off
 
 
@@ -79,9 +81,12 @@ class Steps:
             f"autoosd.trial={trial.id}:{role}",
             f"{NONCE_PARAMETER}={boot.nonce}",
         ]
+        recipe = drill.recipe
+        if role == "training":  # the drill has fitted the timeouts to stock's boot
+            recipe = recipe.lengthened(_TRAINING_SLOWDOWN * recipe.timeout, recipe.timeout_limit)
         try:
             self.board.booter.jump(
-                trial.kernels[role], self.campaign.setup.cmdline, parameters, drill.recipe
+                trial.kernels[role], self.campaign.setup.cmdline, parameters, recipe
             )
         except KernelError as error:
             # The old kernel has done no wrong, so this counts like a failure after landing.

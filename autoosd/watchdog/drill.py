@@ -162,11 +162,7 @@ class Drill(Model):
 
     def _lengthen(self, seconds: float) -> None:
         """Raise the timeout to this, as far as the setting and the chip allow."""
-        recipe = self.recipe
-        limit = recipe.lease_seconds
-        if recipe.longest and not (recipe.is_short or recipe.feeder):
-            limit = min(limit, recipe.longest)
-        self.recipes[0] = recipe.lengthened(seconds, limit)
+        self.recipes[0] = self.recipe.lengthened(seconds, self.recipe.timeout_limit)
 
     def _retry_longer(self, seconds: float, cause: str, remedy: str) -> None:
         self._lengthen(seconds)

@@ -66,6 +66,13 @@ class Recipe(Model):
         """Whether the feeder or the kernel has to feed the timer before the guard starts."""
         return self.chip_timeout < self.timeout
 
+    @property
+    def timeout_limit(self) -> int:
+        """The longest timeout that the setting allows, and the chip with these means."""
+        if self.longest and not (self.is_short or self.feeder):
+            return min(self.lease_seconds, self.longest)
+        return self.lease_seconds
+
     def lengthened(self, seconds: float, limit: int) -> "Recipe":
         """Return this recipe with its timeouts raised to suit `seconds`, as far as the limit."""
         return self.but(

@@ -75,6 +75,27 @@ def test_it_goes_without_the_champions_clang(tmp_path):
     assert [change.assignment for change in guided.changes] == ["compiler:pgo=y"]
 
 
+@pytest.mark.parametrize(
+    ("limits", "allowed"),
+    [({}, (120, 84)), ({"lease_seconds": 90}, (90, 84)), ({"longest": 60}, (60, 60))],
+)
+def test_only_the_training_kernel_gets_longer_to_boot(tmp_path, limits, allowed):
+    world, timeouts = new_world(tmp_path), {}
+    with world.store() as store:
+        drill = store.drill.load()
+        recipe = drill.recipe.but(timeout=40, probe_timeout=30, lease_seconds=300).but(**limits)
+        store.drill.save(drill.but(recipes=[recipe]))
+
+    def note_timeouts(words):
+        armed = world.board.recipe
+        timeouts.setdefault(TRAINING in words, set()).add((armed.timeout, armed.probe_timeout))
+        return False
+
+    world.board.hangs = note_timeouts
+    world.run()
+    assert timeouts == {True: {allowed}, False: {(40, 30)}}
+
+
 @pytest.mark.parametrize("fault", ["hangs", "sick", "breaks"])
 def test_a_training_kernel_that_fails_costs_only_its_trial(tmp_path, fault):
     world = new_world(tmp_path)
