@@ -15,6 +15,9 @@ _FLAGS = (
     "-fno-tree-vectorize",
     # A few functions differ in the training kernel, and are compiled without counts.
     *("-Wno-error=coverage-mismatch", "-Wno-missing-profile"),
+    # -O3's limits on inlining, but for the early pass, which would change the counted arcs.
+    *("--param=max-inline-insns-auto=30", "--param=max-inline-insns-single=200"),
+    *("--param=inline-min-speedup=15", "--param=inline-heuristics-hint-percent=600"),
 )
 _CLEARLY_HOT_FRACTION = 1000  # of the largest count
 
