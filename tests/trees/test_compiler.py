@@ -20,6 +20,7 @@ from tests.trees.conftest import SERIES, builder_for, fetched
 
 pytestmark = pytest.mark.long
 SMALL = {f"CONFIG_{name}": "y" for name in ("64BIT", "EXPERT", "KERNEL_GZIP", "UNWINDER_GUESS")}
+FIRST_WITH_RETURN_THUNKS = 150000  # Clang 15; Debian 12's default is 14
 
 
 def with_clang(series):
@@ -44,6 +45,12 @@ def test_thin_lto_passes_the_gate_only_where_the_defences_survive_it(series):
         return proposal.candidate(context, [Change(knob=LTO, new="thin")])
 
     found = gated(base)
+    if (
+        int(builder.resolve(base | {LTO: "thin"})["CONFIG_CLANG_VERSION"])
+        < FIRST_WITH_RETURN_THUNKS
+    ):
+        assert "lowers a defence" in found.refused[0].why
+        return
     assert found.config["CONFIG_LTO_CLANG_THIN"] == "y"
     assert (found.costs.defences, found.costs.unclassified) == ([], [])
     plugin = {"CONFIG_GCC_PLUGINS": "y", "CONFIG_GCC_PLUGIN_STACKLEAK": "y"}
@@ -54,7 +61,8 @@ def test_thin_lto_builds():
     builder = with_clang("6.1")
     config = builder.resolve(builder.complete(SMALL) | {LTO: "thin"})
     built = builder.build(config, quietly)
-    assert "LTO     vmlinux.o" in built.with_suffix(".log").read_text()
+    # Kbuild makes this linker script only for LTO.
+    assert "GEN     .tmp_initcalls.lds" in built.with_suffix(".log").read_text()
 
 
 @pytest.mark.parametrize(
