@@ -40,6 +40,7 @@ apt-get -qq install --no-install-recommends nginx-light wrk linux-perf {}
 systemctl disable nginx {}
 """
 NGINX_RUNS = 3
+OTHERS = ("tuned", "recipe", "random")
 
 
 def equip(tree, more="", unixbench_dir=None):
@@ -91,8 +92,11 @@ def boards(arguments):
     with_suites = partial(equip, unixbench_dir=arguments.unixbench)
     yield "autoosd", plan, with_suites, {"autoosd": search, "champion": other_suites_of_champion}
     yield "stock", plan, with_suites, {"stock": other_suites}
-    yield "fixed", plan, partial(equip, more="tuned"), {"tuned": tuned_profiles, "recipe": recipe}
-    for seed in range(arguments.seeds):
+    if "tuned" in arguments.beside:
+        yield "tuned", plan, partial(equip, more="tuned"), {"tuned": tuned_profiles}
+    if "recipe" in arguments.beside:
+        yield "recipe", plan, equip, {"recipe": recipe}
+    for seed in range(arguments.seeds) if "random" in arguments.beside else ():
         unguided = plan.but(seed=100 * seed, set=[*lines, "campaign.pgo = false"])
         yield f"random-{seed}", unguided, equip_at_random, {f"random {seed}": search}
 
@@ -149,15 +153,14 @@ def main():
     parser.add_argument("--builds", type=int, default=6, choices=range(2, 7), help="of each search")
     parser.add_argument("--trials", type=int, default=10, help="of each search")
     parser.add_argument("--seeds", type=int, default=3, help="of the random search")
-    parser.add_argument("--alone", action="store_true", help="run only autoosd and stock")
+    parser.add_argument("--beside", nargs="*", choices=OTHERS, default=OTHERS, help="other arms")
     arguments = parser.parse_args()
     check_host()
     prefix = f"headline-{arguments.builds}-{arguments.trials}"
-    chosen = list(boards(arguments))[: 2 if arguments.alone else None]
     with ThreadPoolExecutor(2) as pool:
         runs = [
             pool.submit(run_board, Lab(arguments.dir, f"{prefix}-{name}"), *rest)
-            for name, *rest in chosen
+            for name, *rest in boards(arguments)
         ]
         done = {name: result for run in runs for name, result in run.result().items()}
     print(summary(done))
