@@ -22,6 +22,5 @@ def test_a_benchmark_uses_only_names_that_exist(path, monkeypatch):
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)
     }
     of_modules = [(owner, name) for owner, name in used if type(names.get(owner)) is ModuleType]
-    assert [
-        f"{owner}.{name}" for owner, name in of_modules if not hasattr(names[owner], name)
-    ] == []
+    missing = [f"{owner}.{name}" for owner, name in of_modules if not hasattr(names[owner], name)]
+    assert missing == []

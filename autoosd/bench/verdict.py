@@ -170,8 +170,8 @@ def _undisturbed(groups: Groups, least_kept: int, confidence: float) -> Groups:
         return [levels for levels, group in pairs if len(group) - len(levels) < most]
 
     kept = groups
-    while candidates := may_lose_a_boot():
-        levels = max(candidates, key=lag)
+    while kernels := may_lose_a_boot():
+        levels = max(kernels, key=lag)
         behind = lag(levels)
         levels.pop()
         # One slow boot can hide another, so a boot within the limit does not end the search.

@@ -26,8 +26,7 @@ from autoosd.trial.records import Boot, Campaign, Trial
 from autoosd.trial.store import Store
 
 _CHANGED = ("candidate", "training")  # the kernels that get the trial's changes
-# Its counters make a training kernel's image half as large again, and its boot twice as long.
-_TRAINING_SLOWDOWN = 3
+_TRAINING_SLOWDOWN = 3  # allowed for its boot, which the counters and a larger image prolong
 _LONGEST_JUMP = 3600.0  # more is a clock that was set, or a machine that was off
 
 

@@ -44,11 +44,8 @@ def test_thin_lto_passes_the_gate_only_where_the_defences_survive_it(series):
         context = proposal.new_context(Settings(), config, builder, {})
         return proposal.candidate(context, [Change(knob=LTO, new="thin")])
 
-    found = gated(base)
-    if (
-        int(builder.resolve(base | {LTO: "thin"})["CONFIG_CLANG_VERSION"])
-        < FIRST_WITH_RETURN_THUNKS
-    ):
+    found, clang = gated(base), builder.resolve(base | {LTO: "thin"})["CONFIG_CLANG_VERSION"]
+    if int(clang) < FIRST_WITH_RETURN_THUNKS:
         assert "lowers a defence" in found.refused[0].why
         return
     assert found.config["CONFIG_LTO_CLANG_THIN"] == "y"
