@@ -9,8 +9,6 @@ import pytest
 
 from autoosd.agent.catalog_advisor import CatalogAdvisor
 
-pytest.importorskip("fastapi")  # the fleet's benchmarks import the hub
-
 BENCHMARKS = sorted((Path(__file__).parents[1] / "benchmarks").glob("[a-z]*.py"))
 
 
