@@ -8,6 +8,7 @@ import json
 import re
 import shlex
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 from autoosd.bench import unixbench
 from autoosd.host import files
@@ -46,6 +47,13 @@ def run_board(lab, plan, customise, arms):
         if not (folder / "plan.json").exists():
             lab.prepare(plan, say, customise)
         return {name: kept(folder / f"{name}.json", run_arm, name) for name in arms}
+
+
+def run_boards(boards):
+    """The result of every arm, by its name. Two boards run at a time."""
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(run_board, *board) for board in boards]
+        return {name: result for run in runs for name, result in run.result().items()}
 
 
 def campaign(start, watch, folder):

@@ -9,7 +9,6 @@ are kept under the lab's folder, and an interrupted one goes on.
 import argparse
 import json
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -28,7 +27,7 @@ from benchmarks.arms import (
     builds,
     campaign,
     enter_champion,
-    run_board,
+    run_boards,
     unixbench_samples,
 )
 from benchmarks.running import exit_with
@@ -157,13 +156,8 @@ def main():
     arguments = parser.parse_args()
     check_host()
     prefix = f"headline-{arguments.builds}-{arguments.trials}"
-    with ThreadPoolExecutor(2) as pool:
-        runs = [
-            pool.submit(run_board, Lab(arguments.dir, f"{prefix}-{name}"), *rest)
-            for name, *rest in boards(arguments)
-        ]
-        done = {name: result for run in runs for name, result in run.result().items()}
-    print(summary(done))
+    labs = [(Lab(arguments.dir, f"{prefix}-{name}"), *rest) for name, *rest in boards(arguments)]
+    print(summary(run_boards(labs)))
 
 
 if __name__ == "__main__":

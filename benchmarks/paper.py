@@ -2,7 +2,8 @@
 
 CONFIGS holds SYSTEM.vendor.config and SYSTEM.autoos.config, as the paper's authors published them.
 Each is the stock config of a lean board, so each gets the virtual devices, kexec and no modules.
-autoosd tunes the vendor's for the quick suite, and never sees UnixBench. A run can be resumed.
+autoosd tunes the vendor's for the quick suite, and never sees UnixBench. Two boards run at a time,
+and a run can be resumed.
 
     sudo .venv/bin/python -m benchmarks.paper CONFIGS SYSTEM UNIXBENCH
 """
@@ -46,28 +47,25 @@ def measure_champion(watch, folder):
     return measure(watch, folder)
 
 
-def run(arguments):
-    """The result of each arm."""
+def boards(arguments):
+    """Each board's lab, its plan, what it gets on its disk, and its arms in order."""
     system, arch = arguments.system, SYSTEMS[arguments.system]
     given = {line.partition("=")[0].strip() for line in arguments.set}
     lines = [f"{name} = {value}" for name, value in SETTINGS.items() if name not in given]
     lines += arguments.set
     search = partial(arms.campaign, "systemctl start autoosd")
-    boards = {
-        "vendor": {"vendor": measure, "campaign": search, "autoosd": measure_champion},
-        "autoos": {"published": measure},
-    }
-    done = {}
-    for name, board_arms in boards.items():
-        config = str(arguments.configs / f"{system}.{name}.config")
+    equip = partial(arms.add_unixbench, built=arguments.unixbench)
+    for name, stock, board_arms in (
+        ("autoosd", "vendor", {"campaign": search, "autoosd": measure_champion}),
+        ("vendor", "vendor", {"vendor": measure}),
+        ("published", "autoos", {"published": measure}),
+    ):
+        config = str(arguments.configs / f"{system}.{stock}.config")
         plan = Plan(
             board="lean", arch=arch, vendor_config=config, trials=arguments.trials, set=lines
         )
         plan.check()
-        lab = Lab(arguments.dir, f"paper-{system}-{name}", arch)
-        equip = partial(arms.add_unixbench, built=arguments.unixbench)
-        done |= arms.run_board(lab, plan, equip, board_arms)
-    return done
+        yield Lab(arguments.dir, f"paper-{system}-{name}", arch), plan, equip, board_arms
 
 
 def summary(done):
@@ -97,7 +95,7 @@ def main():
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
     arguments = parser.parse_args()
     check_host(SYSTEMS[arguments.system])
-    print(summary(run(arguments)))
+    print(summary(arms.run_boards(boards(arguments))))
 
 
 if __name__ == "__main__":
