@@ -35,10 +35,11 @@ def build(package: Package, release: str, headers: Path, scratch: Path, target: 
     where: process.Argv = ("--dkmstree", scratch, "--kernelsourcedir", headers)
     try:
         process.run(
-            ["nice", "-n", "19", "dkms", "build", *which, *where],
+            ["dkms", "build", *which, *where],
             timeout=_TIMEOUT_SECONDS,
             # A package's Makefile obeys many variables, and must see no secret.
             env={"PATH": process.SYSTEM_PATH, "LC_ALL": "C", "HOME": str(scratch)},
+            low_priority=True,
         )
         if not (made := sorted(place.glob(f"{release}/*/module/*.ko*"))):
             raise process.ProgramError("it has made no module", "")

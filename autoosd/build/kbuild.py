@@ -20,8 +20,6 @@ from autoosd.host.data import PACKAGE_DIR
 
 TOOLS = ("make", "gcc", "ld", "flex", "bison", "bc", "perl", "ccache")
 _TOOLS_HINT = "install make, gcc, flex, bison, bc, perl, ccache, libelf-dev and libssl-dev"
-# Last in line for the processor and the disk, and first in line for the OOM killer.
-_LOW_PRIORITY = ("nice", "-n", "19", "ionice", "--ignore", "-c", "3", "choom", "-n", "1000", "--")
 _OUT_OF_MEMORY = re.compile(r"Killed signal terminated|\] Killed$|out of memory|memory exhausted")
 _ERROR_LINE = re.compile(r"\berror\b|undefined reference|not found|\*\*\*", re.IGNORECASE)
 
@@ -90,11 +88,12 @@ class Kbuild:
         own = [f"KCFLAGS={self.kcflags}"] if self.kcflags else []
         own += [self.makefiles_and()] if self.makefiles else []
         make_argv = self._make(objects, *own, *arguments)
-        argv = [*wrapper, *_LOW_PRIORITY, *self._command(make_argv, objects)]
+        argv = [*wrapper, *self._command(make_argv, objects)]
+        environment = {**self._environment(), **self.variables}
         compiled, first_error = 0, ""
         with (
             log.open("ab", 0) as file,
-            process.started(argv, env={**self._environment(), **self.variables}) as make,
+            process.started(argv, env=environment, low_priority=True) as make,
             self.limits.enforced(make.pid, objects),
         ):
             for raw in make.stdout or ():
@@ -119,9 +118,9 @@ class Kbuild:
         """Return what is printed for a goal that one of this package's makefiles adds to Kbuild."""
         rules = objects / makefile  # the build's user may be unable to read the package
         files.write_text(rules, (PACKAGE_DIR / "build" / makefile).read_text())
-        argv = [*_LOW_PRIORITY, *self._command(self._make(objects, "-s", goal), objects)]
+        argv = self._command(self._make(objects, "-s", goal), objects)
         environment = self._environment() | {"MAKEFILES": str(rules)}
-        return process.run(argv, env=environment, timeout=3600, hint=_TOOLS_HINT)
+        return process.run(argv, env=environment, timeout=3600, hint=_TOOLS_HINT, low_priority=True)
 
     def list_modules(self, objects: Path) -> str:
         """Return the listing of the configured modules that `ModuleList` reads."""

@@ -17,6 +17,9 @@ from autoosd.errors import AutoosdError, DiskFull
 
 Argv = Sequence[str | Path]
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_NICE = "19"
+# Last in line for the processor and the disk, and first in line for the OOM killer.
+_LOW_PRIORITY = ("nice", "-n", _NICE, "ionice", "--ignore", "-c", "3", "choom", "-n", "1000", "--")
 log = logging.getLogger(__name__)
 
 
@@ -39,6 +42,7 @@ def started(
     env: Mapping[str, str] | None = None,
     interactive: bool = False,
     fed: bool = False,
+    low_priority: bool = False,
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Start a program that ends, with all its children, when the block or this process does."""
     program = which(str(argv[0]))
@@ -46,8 +50,9 @@ def started(
         raise AutoosdError(f"{argv[0]} is not installed", "install the package that provides it")
     log.debug("running %s", shlex.join(map(str, argv)))
     setpriv = which("setpriv")
+    prefix = [setpriv, "--pdeathsig", "TERM"] if setpriv else []
     with subprocess.Popen(
-        [*([setpriv, "--pdeathsig", "TERM"] if setpriv else []), program, *argv[1:]],
+        [*prefix, *(_LOW_PRIORITY if low_priority else ()), program, *argv[1:]],
         stdin=subprocess.PIPE if fed else None if interactive else subprocess.DEVNULL,
         stdout=output,
         stderr=errors,
@@ -55,9 +60,17 @@ def started(
         start_new_session=not interactive,
     ) as child:
         try:
+            if low_priority:
+                _renice_autogroup(child.pid)
             yield child
         finally:
             _end(child, whole_group=not interactive)
+
+
+def _renice_autogroup(pid: int) -> None:
+    """Lower the share of a process's session. With autogroup, `nice` counts only within one."""
+    with suppress(OSError):  # the kernel may have no autogroup, or the process may have ended
+        Path(f"/proc/{pid}/autogroup").write_text(_NICE)
 
 
 def _end(child: "subprocess.Popen[bytes]", whole_group: bool) -> None:
@@ -98,9 +111,12 @@ def run(
     check: bool = True,
     hint: str = "run it by hand to see more",
     feed: bytes | None = None,
+    low_priority: bool = False,
 ) -> str:
     """Run a program to its end, and return its standard output."""
-    with started(argv, errors=subprocess.PIPE, env=env, fed=feed is not None) as child:
+    with started(
+        argv, errors=subprocess.PIPE, env=env, fed=feed is not None, low_priority=low_priority
+    ) as child:
         try:
             output, errors = child.communicate(feed, timeout)
         except subprocess.TimeoutExpired:

@@ -1,5 +1,7 @@
 import errno
+import os
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -8,6 +10,8 @@ from hypothesis import strategies as st
 
 from autoosd.errors import AutoosdError, explain
 from autoosd.host import cmdline, files, process
+
+AUTOGROUP = Path("/proc/self/autogroup")
 
 
 def test_the_stock_command_line_keeps_its_quoting_and_its_init_arguments():
@@ -57,6 +61,24 @@ def test_a_failing_program_is_one_line():
         process.run(["sh", "-c", "echo a >&2; echo b >&2; exit 3"])
     with pytest.raises(AutoosdError, match="no-such-program is not installed"):
         process.run(["no-such-program"])
+
+
+def at_low_priority(script):
+    # It waits for its input, which is sent only once its autogroup has been set.
+    return process.run(["sh", "-c", f"read line; {script}"], feed=b"\n", low_priority=True)
+
+
+def test_a_low_priority_program_yields_the_processor_the_disk_and_memory():
+    output = at_low_priority("nice; ionice; cat /proc/self/oom_score_adj")
+    assert output.split() == ["19", "idle", "1000"]
+
+
+@pytest.mark.skipif(not AUTOGROUP.exists(), reason="this kernel has no autogroup")
+@pytest.mark.skipif(os.geteuid() != 0, reason="other users may set ten autogroups a second")
+def test_a_low_priority_program_yields_to_other_sessions_too():
+    own = AUTOGROUP.read_text()
+    assert at_low_priority(f"cat {AUTOGROUP}").endswith(" nice 19\n")
+    assert AUTOGROUP.read_text() == own
 
 
 def test_a_program_takes_its_children_with_it():
