@@ -17,6 +17,8 @@ DIGEST = re.compile(r"[0-9a-f]{16}")
 _FIRST_GCC_FOR_PGO = 110000  # which has -fprofile-prefix-path
 _THIN_LTO = {"CONFIG_LTO_NONE": "n", "CONFIG_LTO_CLANG_THIN": "y"}
 _GCOV = ("DEBUG_FS", "DEBUG_FS_ALLOW_ALL", "GCOV_KERNEL", "GCOV_PROFILE_ALL")
+# arch/riscv/mm/init.c turns the MMU on with only its own code mapped, so a counter there faults.
+_UNCOUNTED_OBJECTS = {"riscv": ("init.o",)}
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,11 @@ class Flags:
     def kcflags(self) -> str:
         """What is added to the flags of every object."""
         return INSTRUCTION_SETS[self.march].kcflags if self.march else ""
+
+    def make_arguments(self, arch: str) -> list[str]:
+        """Return Kbuild's variables that keep counters out of code which cannot have any."""
+        uncounted = _UNCOUNTED_OBJECTS.get(arch, ()) if self.pgo == TRAINING else ()
+        return [f"GCOV_PROFILE_{name}=n" for name in uncounted]
 
     @property
     def profile(self) -> str | None:

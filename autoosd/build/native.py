@@ -302,6 +302,7 @@ class NativeBuilder:
         makefiles = [guidance.makefile] if guidance else []
         kbuild = replace(kbuild, makefiles=makefiles, variables=variables)
         arguments = [f"-j{distcc.jobs}", f"LOCALVERSION=-{name}"]
+        arguments += flags.make_arguments(self._arch.kbuild)
         build = Compilation(kbuild, objects, resolved, arguments, log, progress, guidance)
         build.configure()
         return build

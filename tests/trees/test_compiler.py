@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from autoosd.build import baseline, bundle
-from autoosd.build.flags import LTO, MARCH, Flags
+from autoosd.build.flags import LTO, MARCH, Flags, for_training
 from autoosd.build.kconfig import config as configs
 from autoosd.build.native import NativeBuilder
 from autoosd.change import Change
@@ -21,6 +21,14 @@ from tests.trees.conftest import SERIES, builder_for, fetched
 pytestmark = pytest.mark.long
 SMALL = {f"CONFIG_{name}": "y" for name in ("64BIT", "EXPERT", "KERNEL_GZIP", "UNWINDER_GUESS")}
 FIRST_WITH_RETURN_THUNKS = 150000  # Clang 15; Debian 12's default is 14
+# QEMU's processor, and what a kernel needs to find it and the console.
+VIRT_BOARDS = {
+    "arm64": ("cortex-a57", ("SERIAL_AMBA_PL011", "SERIAL_AMBA_PL011_CONSOLE")),
+    "riscv64": (
+        "rv64",
+        ("RISCV_ISA_FALLBACK", "SERIAL_8250", "SERIAL_8250_CONSOLE", "SERIAL_OF_PLATFORM"),
+    ),
+}
 
 
 def with_clang(series):
@@ -91,3 +99,19 @@ def test_a_kernel_from_a_distcc_server_that_dies_midway_is_the_local_one(tmp_pat
         shared = build([server.address], lambda objects: objects == 250 and server.kill())
         assert (server.compiled > 200, server.process.poll() is not None) == (True, True)
     assert shared == build([], quietly)
+
+
+@pytest.mark.parametrize("arch", VIRT_BOARDS)
+def test_a_training_kernel_boots(arch, tmp_path):
+    builder, (cpu, console) = builder_for("6.12", arch), VIRT_BOARDS[arch]
+    qemu = f"qemu-system-{arch_named(arch).triplet}"
+    if not (builder.compiler.prefix and process.which(qemu)):
+        pytest.skip(f"it needs `scripts/setup {arch}`")
+    wanted = ("MMU", "PRINTK", "TTY", *console)
+    small = builder.complete(SMALL | {f"CONFIG_{name}": "y" for name in wanted})
+    training = for_training(small, builder)
+    assert training["CONFIG_GCOV_PROFILE_ALL"] == "y"
+    bundle.unpack(builder.build(training, quietly), tmp_path)
+    machine = ["-machine", "virt", "-cpu", cpu, "-nodefaults", "-display", "none", "-no-reboot"]
+    kernel = ["-kernel", tmp_path / "image", "-append", "panic=-1", "-serial", "stdio"]
+    assert "No working init found" in process.run([qemu, *machine, *kernel], timeout=120)
