@@ -68,7 +68,14 @@ def boards(arguments):
         yield Lab(arguments.dir, f"paper-{system}-{name}", arch), plan, equip, board_arms
 
 
-def summary(done):
+def overruled(arguments, built):
+    """The paper's changes that Kconfig has not let stand in the lab's version of Linux."""
+    files = (arguments.configs / f"{arguments.system}.{n}.config" for n in ("vendor", "autoos"))
+    changes = configs.difference(*map(configs.read, files))
+    return [change.assignment for change in changes if built.get(change.knob, "n") != change.new]
+
+
+def summary(arguments, done):
     trials = [Trial.load(trial) for trial in done["campaign"]]
     vendor, published = (configs.parse(done[n]["config"], n) for n in ("vendor", "published"))
     lowered = {
@@ -82,7 +89,11 @@ def summary(done):
         old, new = (done[each]["unixbench"]["score"] for each in ("vendor", name))
         cost = costs.get(name, "--")
         rows.append([name, f"{new:.1f}", f"{new / old - 1:+.1%}", *cost, " ".join(defences) or "-"])
-    return f"{table(rows)}\nScores count instructions in QEMU, and hours are the guest's."
+    lost = " ".join(overruled(arguments, published)) or "none"
+    return (
+        f"{table(rows)}\nPublished changes that did not take effect: {lost}\n"
+        "Scores count instructions in QEMU, and hours are the guest's."
+    )
 
 
 def main():
@@ -95,7 +106,7 @@ def main():
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
     arguments = parser.parse_args()
     check_host(SYSTEMS[arguments.system])
-    print(summary(arms.run_boards(boards(arguments))))
+    print(summary(arguments, arms.run_boards(boards(arguments))))
 
 
 if __name__ == "__main__":

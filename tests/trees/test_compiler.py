@@ -107,11 +107,12 @@ def test_a_training_kernel_boots(arch, tmp_path):
     qemu = f"qemu-system-{arch_named(arch).triplet}"
     if not (builder.compiler.prefix and process.which(qemu)):
         pytest.skip(f"it needs `scripts/setup {arch}`")
-    wanted = ("MMU", "PRINTK", "TTY", *console)
+    # STRICT_KERNEL_RWX pads the sections, which puts the counters far from the code.
+    wanted = ("MMU", "STRICT_KERNEL_RWX", "PRINTK", "TTY", *console)
     small = builder.complete(SMALL | {f"CONFIG_{name}": "y" for name in wanted})
     training = for_training(small, builder)
     assert training["CONFIG_GCOV_PROFILE_ALL"] == "y"
     bundle.unpack(builder.build(training, quietly), tmp_path)
     machine = ["-machine", "virt", "-cpu", cpu, "-nodefaults", "-display", "none", "-no-reboot"]
     kernel = ["-kernel", tmp_path / "image", "-append", "panic=-1", "-serial", "stdio"]
-    assert "No working init found" in process.run([qemu, *machine, *kernel], timeout=120)
+    assert "No working init found" in process.run([qemu, *machine, *kernel], timeout=60)
