@@ -75,6 +75,7 @@ def enter_champion(watch):
     if not json.loads(watch.run("autoosctl status --json"))["promoted"]:
         watch.run("autoosctl promote --approve; reboot_soon")
     watch.wait_for("the champion is running", patience=HOURS)
+    wait_until_booted(watch.guest)  # the rest of the boot would slow the first test
 
 
 def add_unixbench(tree, built):

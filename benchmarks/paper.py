@@ -71,8 +71,9 @@ def boards(arguments):
 def overruled(arguments, built):
     """The paper's changes that Kconfig has not let stand in the lab's version of Linux."""
     files = (arguments.configs / f"{arguments.system}.{n}.config" for n in ("vendor", "autoos"))
-    changes = configs.difference(*map(configs.read, files))
-    return [change.assignment for change in changes if built.get(change.knob, "n") != change.new]
+    vendor, published = map(configs.read, files)
+    changes = sorted(published.items() - vendor.items())
+    return [f"{symbol}={value}" for symbol, value in changes if built.get(symbol, "n") != value]
 
 
 def summary(arguments, done):
