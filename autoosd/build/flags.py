@@ -89,7 +89,7 @@ class Flags:
         return INSTRUCTION_SETS[self.march].kcflags if self.march else ""
 
     def make_arguments(self, arch: str) -> list[str]:
-        """Return Kbuild's variables that keep counters out of code which cannot have any."""
+        """Return the make variables that turn gcov off for objects in which it would fault."""
         uncounted = _UNCOUNTED_OBJECTS.get(arch, ()) if self.pgo == TRAINING else ()
         return [f"GCOV_PROFILE_{name}=n" for name in uncounted]
 

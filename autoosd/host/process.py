@@ -68,7 +68,10 @@ def started(
 
 
 def _renice_autogroup(pid: int) -> None:
-    """Lower the share of a process's session. With autogroup, `nice` counts only within one."""
+    """Lower the processor share of a process's session.
+
+    With autogroup, `nice` only ranks the processes within one session.
+    """
     with suppress(OSError):  # the kernel may have no autogroup, or the process may have ended
         Path(f"/proc/{pid}/autogroup").write_text(_NICE)
 

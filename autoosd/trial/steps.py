@@ -26,7 +26,7 @@ from autoosd.trial.records import Boot, Campaign, Trial
 from autoosd.trial.store import Store
 
 _CHANGED = ("candidate", "training")  # the kernels that get the trial's changes
-_TRAINING_SLOWDOWN = 3  # allowed for its boot, which the counters and a larger image prolong
+_TRAINING_SLOWDOWN = 3  # a training kernel boots slowly, with its counters and larger image
 _LONGEST_JUMP = 3600.0  # more is a clock that was set, or a machine that was off
 
 
