@@ -83,21 +83,26 @@ def tuned_profiles(watch, folder):
 
 
 def boards(arguments):
-    """Each board's plan, what it gets on its disk, and its arms in order."""
+    """Each board's lab, its plan, what it gets on its disk, and its arms in order."""
+
+    def lab(name):
+        return Lab(arguments.dir, f"headline-{arguments.builds}-{arguments.trials}-{name}")
+
     lines = [f"campaign.builds = {arguments.builds}"]
     plan = Plan(trials=arguments.trials, set=lines)
     search = partial(campaign, "systemctl start autoosd")
     recipe = partial(campaign, "autoosctl try --yes --fragment /root/recipe.fragment")
     with_suites = partial(equip, unixbench_dir=arguments.unixbench)
-    yield "autoosd", plan, with_suites, {"autoosd": search, "champion": other_suites_of_champion}
-    yield "stock", plan, with_suites, {"stock": other_suites}
+    tune_and_measure = {"autoosd": search, "champion": other_suites_of_champion}
+    yield lab("autoosd"), plan, with_suites, tune_and_measure
+    yield lab("stock"), plan, with_suites, {"stock": other_suites}
     if "tuned" in arguments.beside:
-        yield "tuned", plan, partial(equip, more="tuned"), {"tuned": tuned_profiles}
+        yield lab("tuned"), plan, partial(equip, more="tuned"), {"tuned": tuned_profiles}
     if "recipe" in arguments.beside:
-        yield "recipe", plan, equip, {"recipe": recipe}
+        yield lab("recipe"), plan, equip, {"recipe": recipe}
     for seed in range(arguments.seeds) if "random" in arguments.beside else ():
         unguided = plan.but(seed=100 * seed, set=[*lines, "campaign.pgo = false"])
-        yield f"random-{seed}", unguided, equip_at_random, {f"random {seed}": search}
+        yield lab(f"random-{seed}"), unguided, equip_at_random, {f"random {seed}": search}
 
 
 def ratio(old, new):
@@ -155,9 +160,7 @@ def main():
     parser.add_argument("--beside", nargs="*", choices=OTHERS, default=OTHERS, help="other arms")
     arguments = parser.parse_args()
     check_host()
-    prefix = f"headline-{arguments.builds}-{arguments.trials}"
-    labs = [(Lab(arguments.dir, f"{prefix}-{name}"), *rest) for name, *rest in boards(arguments)]
-    print(summary(run_boards(labs)))
+    print(summary(run_boards(boards(arguments))))
 
 
 if __name__ == "__main__":
