@@ -22,6 +22,11 @@ from autoosd.trial.store import Store
 store = Store(STATE_DIR)
 print(json.dumps([trial.dump() for trial in store.trials(store.campaign())]))
 """
+UNTIL_QUIET = """
+import psutil
+while psutil.cpu_percent(interval=5) > 2:
+    pass
+"""
 ENDED = r"^campaign \d+ (finished|failed)"
 HOURS = 3600
 
@@ -75,7 +80,6 @@ def enter_champion(watch):
     if not json.loads(watch.run("autoosctl status --json"))["promoted"]:
         watch.run("autoosctl promote --approve; reboot_soon")
     watch.wait_for("the champion is running", patience=HOURS)
-    wait_until_booted(watch.guest)  # the rest of the boot would slow the first test
 
 
 def add_unixbench(tree, built):
@@ -84,6 +88,8 @@ def add_unixbench(tree, built):
 
 def unixbench_samples(watch):
     """Run UnixBench once, if the guest has it. Counted instructions hardly vary between runs."""
+    # Unlike autoosd's suites, it would start while a boot is still ending.
+    watch.guest.run("python3", "-c", UNTIL_QUIET, patience=HOURS)
     script = "cd /opt/UnixBench || exit 0; MAKE=true perl ./Run -q -c 1 -i 1"
     completed = watch.guest.run("sh", "-c", script, patience=4 * HOURS)
     if completed.status:
