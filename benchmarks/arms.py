@@ -88,7 +88,7 @@ def add_unixbench(tree, built):
 
 def unixbench_samples(watch):
     """Run UnixBench once, if the guest has it. Counted instructions hardly vary between runs."""
-    # Unlike autoosd's suites, it would start while a boot is still ending.
+    # UnixBench does not wait for an idle machine, and late boot work would slow its first test.
     watch.guest.run("python3", "-c", UNTIL_QUIET, patience=HOURS)
     script = "cd /opt/UnixBench || exit 0; MAKE=true perl ./Run -q -c 1 -i 1"
     completed = watch.guest.run("sh", "-c", script, patience=4 * HOURS)

@@ -69,7 +69,7 @@ def boards(arguments):
 
 
 def overruled(arguments, built):
-    """The paper's changes that Kconfig has not let stand in the lab's version of Linux."""
+    """The paper's changes that are missing from the built config, as Kconfig overruled them."""
     files = (arguments.configs / f"{arguments.system}.{n}.config" for n in ("vendor", "autoos"))
     vendor, published = map(configs.read, files)
     changes = sorted(published.items() - vendor.items())
