@@ -82,6 +82,11 @@ class SearchContext:
         }
 
     @cached_property
+    def _for_this_hardware(self) -> Sequence[Entry]:
+        absent = self.rules.constraints.topology.absent_hardware
+        return [entry for entry in entries().values() if not entry.missing_hardware(absent)]
+
+    @cached_property
     def serving(self) -> Mapping[str, int]:
         """The rank of each catalog entry that serves here. What the profile calls for has 0."""
         profile = self.survey.profile
@@ -89,7 +94,7 @@ class SearchContext:
         # No cost outweighs the objective's choice between latency and throughput.
         sides = {"latency", "throughput"} - self.workloads
         ranks = {}
-        for entry in entries().values():
+        for entry in self._for_this_hardware:
             if entry.not_for in self.workloads:
                 continue
             if entry.change().knob in remedies and entry.workloads not in sides:
@@ -100,10 +105,10 @@ class SearchContext:
 
     @cached_property
     def ranked(self) -> Sequence[Entry]:
-        """The catalog's entries by rank, with those that serve here first."""
+        """The catalog's entries for this hardware by rank, with those that serve here first."""
         # Entries that need two sorts at once are the most specific, so they lead their rank.
-        specific = [entry for entry in entries().values() if "+" in entry.workloads]
-        others = [entry for entry in entries().values() if "+" not in entry.workloads]
+        specific = [entry for entry in self._for_this_hardware if "+" in entry.workloads]
+        others = [entry for entry in self._for_this_hardware if "+" not in entry.workloads]
         random.Random(self.seed).shuffle(others)
         ranks = self.serving
         return sorted(

@@ -14,6 +14,7 @@ from autoosd.cli.output import Reply, table
 from autoosd.cli.progress import progress
 from autoosd.cli.state import open_store
 from autoosd.errors import AutoosdError, InputError, one_line
+from autoosd.host.absent_hardware import HARDWARE
 from autoosd.knobs import tunables
 from autoosd.knobs.catalog import Entry, entries
 from autoosd.knobs.classes import CLASSES
@@ -67,6 +68,8 @@ def _standing(
         return f"not tried: {refused[0].why}"
     if not entry:
         return "allowed, but not in the catalog: a model or `autoosctl try` can ask for it"
+    if missing := entry.missing_hardware(context.rules.constraints.topology.absent_hardware):
+        return f"not tried: this machine has no {HARDWARE[missing[0]].noun}"
     if entry.not_for in context.workloads:
         return f"not tried: it takes away knobs that suit a {entry.not_for} workload"
     if entry.set not in context.serving:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from autoosd.host import cpulist, isa
+from autoosd.host import absent_hardware, cpulist, isa
 from autoosd.host.files import read_attribute
 from autoosd.schema import Frozen
 
@@ -14,12 +14,14 @@ class Topology(Frozen):
     processors: int = 0  # with those that could be plugged in
     nodes: int = 0
     instruction_sets: list[str] = []  # that every processor has, the largest first
+    absent_hardware: list[str] = []
 
     def __or__(self, other: "Topology") -> "Topology":
         return Topology(
             processors=max(self.processors, other.processors),
             nodes=max(self.nodes, other.nodes),
             instruction_sets=[s for s in self.instruction_sets if s in other.instruction_sets],
+            absent_hardware=[h for h in self.absent_hardware if h in other.absent_hardware],
         )
 
 
@@ -33,7 +35,12 @@ def read(root: Path = Path("/")) -> Topology:
     if not (processors := _listed(system / "cpu/possible")):
         return Topology()
     nodes = max(_listed(system / "node/possible"), default=0) + 1
-    return Topology(processors=max(processors) + 1, nodes=nodes, instruction_sets=isa.read(root))
+    return Topology(
+        processors=max(processors) + 1,
+        nodes=nodes,
+        instruction_sets=isa.read(root),
+        absent_hardware=absent_hardware.read(root),
+    )
 
 
 def online_processors(root: Path = Path("/")) -> frozenset[int]:

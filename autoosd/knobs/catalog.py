@@ -1,7 +1,7 @@
 """The catalog of knobs, as data."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
 from functools import cache
 from typing import Literal, get_args
 
@@ -31,6 +31,7 @@ class Entry(Model):
     needs_any: str = ""
     lists: str = ""
     unless: str = ""
+    hardware: str = ""
     differs: bool = False
     like: str = ""
     also: str = ""
@@ -53,6 +54,10 @@ class Entry(Model):
         knob, _, value = self.like.partition("=")
         already = config.get(knob) == value or any(_are_on(self.unless, config))
         return self.can_act(config) and not already
+
+    def missing_hardware(self, absent: Collection[str]) -> list[str]:
+        """Return those of the `absent` names without which it cannot act."""
+        return [name for name in self.hardware.split() if name in absent]
 
     def as_symbol(self, config: Mapping[str, str]) -> Change | None:
         """Return the change to a symbol that this boot parameter or runtime value stands in for."""

@@ -10,7 +10,9 @@ import pytest
 from autoosd.bench.sample import Sample
 from autoosd.cli import plan
 from autoosd.doctor import Check, Doctor
+from autoosd.host.topology import Topology
 from autoosd.kexec import parameters
+from autoosd.knobs.constraints import Constraints
 
 STRINGS = b"\0nohz_full=\0noautogroup\0psi=\0mitigations\0no-kvmapf\0printk.time\0"
 
@@ -133,6 +135,16 @@ def test_explain_says_why_a_knob_was_or_was_not_tried(ctl, world):
     world.stock_config = world.stock_config | {"CONFIG_IRQ_FORCED_THREADING": "y"}
     world.next_campaign(baseline=None, stock_identity="newer")
     assert "meant for latency" in value(ctl, "threadirqs")["here"]
+
+
+def test_explain_names_the_hardware_that_is_missing(ctl, world):
+    without = Constraints(topology=Topology(absent_hardware=["nvme"]))
+    world.board.constraints = lambda *stock: without
+    world.stock_config = world.stock_config | {"CONFIG_NVME_CORE": "m"}
+    world.run()
+    world.next_campaign(baseline=None, stock_identity="newer")
+    here = value(ctl, "nvme_core.default_ps_max_latency_us")["here"]
+    assert here == "not tried: this machine has no NVMe disk"
 
 
 @pytest.mark.parametrize("name", ["CONFIG_SCHEDSTATS", "SCHEDSTATS", "config_schedstats"])

@@ -65,7 +65,8 @@ def test_a_kernel_shrinks_as_far_as_known_hardware_allows(processors, nodes, ask
 def test_processors_that_could_be_plugged_in_count(tmp_path):
     files = {"cpu/possible": "0-127\n", "cpu/online": "0-3\n", "node/possible": "0,2\n"}
     write_tree(tmp_path / "sys/devices/system", files)
-    assert topology.read(tmp_path) == Topology(processors=128, nodes=3)
+    found = topology.read(tmp_path)
+    assert (found.processors, found.nodes) == (128, 3)
 
 
 @pytest.mark.parametrize(
