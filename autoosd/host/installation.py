@@ -101,5 +101,6 @@ def _in_memory(folder: Path) -> bool:
 
 
 def has_selinux(root: Path = ROOT) -> bool:
-    """Whether SELinux is on, be it enforcing or permissive."""
-    return (root / "sys/fs/selinux/enforce").exists()
+    """Whether SELinux has a policy loaded, be it enforcing or permissive."""
+    # selinuxfs may be mounted without a policy. Every policy must define this class.
+    return (root / "sys/fs/selinux/class/process").exists()

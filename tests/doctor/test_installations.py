@@ -21,6 +21,7 @@ SPIN_TABLE = {
     f"sys/firmware/devicetree/base/cpus/cpu@{n}/enable-method": "spin-table\0" for n in "01"
 }
 SECURE_BOOT = {installation._SECURE_BOOT: "\x06\0\0\0\x01"}
+SELINUXFS = {"sys/fs/selinux/enforce": "0"}  # as it is with no policy loaded
 LOCKDOWN = {"sys/kernel/security/lockdown": "none [integrity] confidentiality"}
 DKMS = {f"lib/modules/{kernel.release()}/updates/dkms/v4l2-loop.ko.xz": ""}
 
@@ -54,7 +55,8 @@ def crypttab(rest):
         (DKMS, {}, 2, "would lack v4l2_loop"),
         (DKMS, {"build": {"forgo": ["v4l2-loop"]}}, 3, ""),
         ({"sys/module/zfs/taint": "POE"}, {"build": {"forgo": ["zfs"]}}, 2, "would lack zfs"),
-        ({"sys/fs/selinux/enforce": "1"}, {}, 2, "policycoreutils"),
+        (SELINUXFS | {"sys/fs/selinux/class/process/index": "2"}, {}, 2, "policycoreutils"),
+        (SELINUXFS, {}, 3, ""),
     ],
 )
 def test_each_obstacle_is_named_with_what_remains(
