@@ -1,6 +1,8 @@
 """One kernel's compilation, from a resolved config to a bundle."""
 
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from autoosd.build import bundle, headers
@@ -25,6 +27,8 @@ class Compilation:
     log: Path
     progress: Progress
     guidance: Guidance | None
+    # One count for all calls of make, since the image and the modules each take their own.
+    _compiled: Iterator[int] = field(default_factory=lambda: itertools.count(1), init=False)
 
     def configure(self) -> None:
         """Put the config into the folder, and begin the log."""
@@ -36,7 +40,10 @@ class Compilation:
     def make(self, arguments: list[str], wrapper: process.Argv = ()) -> None:
         """Run make. Raises KernelError if that fails."""
         words = [*self.arguments, *arguments]
-        self.kbuild.compile(self.objects, words, self.log, self.progress, wrapper)
+        self.kbuild.compile(self.objects, words, self.log, self._count_object, wrapper)
+
+    def _count_object(self) -> None:
+        self.progress(next(self._compiled))
 
     def make_kernel(self, modules: Modules) -> None:
         """Build the image, these modules, and the modules that they need."""

@@ -3,11 +3,10 @@
 import os
 import re
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autoosd.build.builder import Progress
 from autoosd.build.compiler import Compiler
 from autoosd.build.kconfig.tree import Menu
 from autoosd.build.limits import OUT_OF_MEMORY_HINT, Limits
@@ -80,17 +79,20 @@ class Kbuild:
         objects: Path,
         arguments: list[str],
         log: Path,
-        progress: Progress,
+        on_object: Callable[[], None],
         wrapper: process.Argv = (),
     ) -> None:
-        """Run make within the limits, appending to `log`. Raises KernelError if make fails."""
+        """Run make within the limits, appending to `log`. Raises KernelError if make fails.
+
+        `on_object` is called for each object that is compiled.
+        """
         # Later arguments win, so a caller may name more makefiles.
         own = [f"KCFLAGS={self.kcflags}"] if self.kcflags else []
         own += [self.makefiles_and()] if self.makefiles else []
         make_argv = self._make(objects, *own, *arguments)
         argv = [*wrapper, *self._command(make_argv, objects)]
         environment = {**self._environment(), **self.variables}
-        compiled, first_error = 0, ""
+        first_error = ""
         with (
             log.open("ab", 0) as file,
             process.started(argv, env=environment, low_priority=True) as make,
@@ -100,8 +102,7 @@ class Kbuild:
                 file.write(raw)
                 line = raw.decode(errors="replace")
                 if line.startswith("  CC "):
-                    compiled += 1
-                    progress(compiled)
+                    on_object()
                 # distcc's own errors only make it compile here.
                 elif not re.match(r"  [A-Z]|distcc\[", line):
                     process.check_disk_full(line, "the kernel build")

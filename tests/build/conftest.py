@@ -42,5 +42,5 @@ def kbuild(builder, tmp_path):
 
 
 def make(kbuild, objects, *arguments):
-    kbuild.compile(objects, list(arguments), objects.with_suffix(".log"), lambda objects: None)
+    kbuild.compile(objects, list(arguments), objects.with_suffix(".log"), lambda: None)
     return objects

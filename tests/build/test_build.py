@@ -27,6 +27,12 @@ def test_the_cut_keeps_only_the_modules_in_use(builder):
     assert (config["CONFIG_NIC"], config["CONFIG_TAPE"]) == ("m", "n")
 
 
+def test_the_count_of_objects_runs_on_from_the_image_to_the_modules(builder):
+    counts = []
+    builder.build(STOCK, counts.append, {"nic", "tape"})
+    assert counts == [1, 2, 3]
+
+
 def test_no_config_is_built_twice_until_the_source_changes(builder, source, tmp_path):
     def builds():
         return (tmp_path / "cache/objects/calls").read_text().count("Image")

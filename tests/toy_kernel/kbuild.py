@@ -46,6 +46,7 @@ def make_modules(targets):
     for target in targets:
         if target not in modules:
             sys.exit(f"make: *** No rule to make target '{target}'.  Stop.")
+        print(f"  CC [M]  {Path(target).with_suffix('.o')}")
         code = Path(target).with_suffix(".c")
         gcc = ["gcc", "-c", "-xc", code if code.exists() else os.devnull, "-o", output / target]
         subprocess.run(gcc, check=True)

@@ -81,7 +81,7 @@ def test_the_compiler_uses_the_newer_integer_instructions(arch, march, wanted, u
     config = builder.resolve(builder.complete(SMALL | {"CONFIG_MMU": "y"}) | {MARCH: march})
     kbuild = replace(builder._kbuild, kcflags=Flags.of(config).kcflags)
     (tmp_path / ".config").write_text(configs.render(config))
-    kbuild.compile(tmp_path, ["lib/xarray.o"], tmp_path / "log", quietly)
+    kbuild.compile(tmp_path, ["lib/xarray.o"], tmp_path / "log", lambda: None)
     code = process.run([builder.compiler.binutil("objdump"), "-d", tmp_path / "lib/xarray.o"])
     assert (wanted in code, unwanted in code) == (True, False)
 
