@@ -63,6 +63,11 @@ class Model(_Base):
         class Config:
             extra = "forbid"
 
+        @classmethod
+        def validate(cls, value):
+            """Keep a nested record as it is, as pydantic 2 does. Pydantic 1 would copy it."""
+            return value if isinstance(value, cls) else super().validate(value)
+
     @classmethod
     def load(cls: type[M], data: object) -> M:
         """Make a record from parsed data, or raise SchemaError."""
@@ -124,10 +129,11 @@ def resolve_self_reference(model: type[Model]) -> None:
 
 
 def _field_types(model: Any) -> dict[str, Any]:
+    # `Table | None` stands for its table. This comes first: to Python 3.10, `list[X]` is a type.
+    if members := getattr(model, "__args__", ()):
+        return _field_types(members[0])
     if not (isinstance(model, type) and issubclass(model, Model)):
-        # `Table | None` stands for its table.
-        members = getattr(model, "__args__", ())
-        return _field_types(members[0]) if members else {}
+        return {}
     fields: dict[str, Any] = model.model_fields if _V2 else vars(model)["__fields__"]
     return {name: field.annotation if _V2 else field.outer_type_ for name, field in fields.items()}
 
@@ -138,7 +144,8 @@ def _describe(model: type[Model], entry: Any) -> Mistake:
         return Mistake(path, f"{'.'.join(path) or 'the document'}: {entry['msg']}")
     known = _field_types(model)
     for part in path[:-1]:
-        known = _field_types(known.get(part))
+        if not part.isdigit():  # not an index in a list
+            known = _field_types(known.get(part))
     import difflib  # only for an error, and every boot imports this module
 
     guess = difflib.get_close_matches(path[-1], list(known), n=1)

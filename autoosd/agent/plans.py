@@ -44,7 +44,7 @@ def admit(
             outcome.refused = refused
             return outcome
         refused += fallen
-        left = [change for change in left if all(change is not r.change for r in fallen)]
+        left = [change for change in left if all(change.knob != r.change.knob for r in fallen)]
         outcome = gate.act(context.config, left, context.resolver, context.rules)
         refused += outcome.refused
         left = outcome.changes
