@@ -101,7 +101,7 @@ def test_try_names_the_defences_that_it_is_allowed_to_lower(ctl, idle):
 def test_a_person_is_asked_before_less_is_tried(ctl, idle, monkeypatch, answer, starts):
     for stream in ("stdin", "stdout"):
         monkeypatch.setattr(f"sys.{stream}.isatty", lambda: True)
-    monkeypatch.setattr("builtins.input", lambda: answer)
+    monkeypatch.setattr("builtins.input", lambda prompt="": answer)
     ctl("try", "--cmdline", "noautogroup mitigations=off")
     assert len(idle.requests) == starts
 

@@ -56,9 +56,10 @@ with IPRoute() as ip:
     quiet = found["quiet"] = gateways.answering()
     found["still quiet"] = gateways.silent(quiet)
     on_router("ip.flush_addr(index=far)")
-    ip.neigh("del", dst="192.0.2.1", ifindex=own)
+    # Recent kernels refuse the "del" of pyroute2 0.6, whose flags ask for a bulk delete.
+    ip.neigh("set", dst="192.0.2.1", ifindex=own, state="failed")
     found["dead"] = gateways.silent(quiet)
-    ip.route("del", dst="0.0.0.0/0")
+    ip.route("replace", dst="0.0.0.0/0", gateway="192.0.2.7")
     found["moved"] = [text for text in gateways.silent(quiet) if "192" in text]
 print(json.dumps(found))
 """
