@@ -96,9 +96,9 @@ def test_with_a_drift_the_interval_is_that_of_a_regression(seed):
     turns = [list(range(0, 40, 2)), list(range(21, 61, 2))]  # the new kernel comes late
     rows = [(new, t, rng.uniform(0, 0.02) + t / 500) for new in (0, 1) for t in turns[new]]
     old, new = ([Sample(score=math.exp(y), turn=t) for k, t, y in rows if k == n] for n in (0, 1))
-    design = [[1, kernel, turn] for kernel, turn, _ in rows]
-    fit, squares, *_ = linalg.lstsq(design, [y for *_, y in rows])
-    variance = squares / 37 * linalg.inv(numpy.transpose(design) @ design)[1, 1]
+    design = numpy.array([[1, kernel, turn] for kernel, turn, _ in rows])
+    fit, squares, *_ = linalg.lstsq(design, numpy.array([y for *_, y in rows]))
+    variance = squares / 37 * linalg.inv(design.T @ design)[1, 1]
     result = compare(old, new, 1)
     assert math.log(result.ratio) == pytest.approx(fit[1])
     half = stats.t.ppf(0.975, 37) * math.sqrt(variance)

@@ -55,7 +55,7 @@ with IPRoute() as ip:
     found["no pings"] = gateways.silent(stock)
     quiet = found["quiet"] = gateways.answering()
     found["still quiet"] = gateways.silent(quiet)
-    on_router("ip.flush_addr(index=far)")
+    on_router("ip.link('set', index=far, arp=False)")
     # Recent kernels refuse the "del" of pyroute2 0.6, whose flags ask for a bulk delete.
     ip.neigh("set", dst="192.0.2.1", ifindex=own, state="failed")
     found["dead"] = gateways.silent(quiet)
