@@ -129,7 +129,8 @@ def resolve_self_reference(model: type[Model]) -> None:
 
 
 def _field_types(model: Any) -> dict[str, Any]:
-    # `Table | None` stands for its table. This comes first: to Python 3.10, `list[X]` is a type.
+    # `X | None` and `list[X]` have the fields of X. They are checked first, since Python 3.10
+    # counts `list[X]` as a type and then refuses it in issubclass().
     if members := getattr(model, "__args__", ()):
         return _field_types(members[0])
     if not (isinstance(model, type) and issubclass(model, Model)):
@@ -144,7 +145,7 @@ def _describe(model: type[Model], entry: Any) -> Mistake:
         return Mistake(path, f"{'.'.join(path) or 'the document'}: {entry['msg']}")
     known = _field_types(model)
     for part in path[:-1]:
-        if not part.isdigit():  # not an index in a list
+        if not part.isdigit():  # a number is a list's index, and names no field
             known = _field_types(known.get(part))
     import difflib  # only for an error, and every boot imports this module
 

@@ -56,7 +56,7 @@ with IPRoute() as ip:
     quiet = found["quiet"] = gateways.answering()
     found["still quiet"] = gateways.silent(quiet)
     on_router("ip.link('set', index=far, arp=False)")
-    # Recent kernels refuse the "del" of pyroute2 0.6, whose flags ask for a bulk delete.
+    # Nothing is deleted: pyroute2 0.6 deletes with a flag that recent kernels read as NLM_F_BULK.
     ip.neigh("set", dst="192.0.2.1", ifindex=own, state="failed")
     found["dead"] = gateways.silent(quiet)
     ip.route("replace", dst="0.0.0.0/0", gateway="192.0.2.7")
